@@ -1,0 +1,1 @@
+"""Time xclust beside its peers: `python -m benchmarks --help`."""

@@ -1,0 +1,216 @@
+"""How each library does a job.
+
+A contestant prepares, untimed, and returns the call to time. The call takes a seed and returns centres and an iteration
+count for a fit, labels and centres for `predict`, and otherwise a number or an array.
+"""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from .data import group_centers
+from .inputs import Inputs, device
+from .jobs import FITS, OWN_EXTERNAL, SHARED_EXTERNAL, Job
+
+Call = Callable[[int], Any]
+ESTIMATOR_TASKS = (*FITS, "predict", "transform", "score")
+REPORT = ("silhouette", "calinski_harabasz", "davies_bouldin")
+
+
+def _estimator(cls: Callable, job: Job, given: Inputs) -> Call:
+    def fit(**options: Any) -> tuple:
+        model = cls(n_clusters=job.k, **options).fit(given.X)
+        return model.cluster_centers_, getattr(model, "n_iter_", None)
+
+    if job.task == "lloyd":
+        return lambda seed: fit(init=given.start, max_iter=job.iterations, tol=0)
+    if job.task in FITS:
+        return lambda seed: fit(random_state=seed)
+    # Fitted to the centres themselves, a model keeps them.
+    model = cls(n_clusters=job.k, init=given.centers, max_iter=1).fit(given.centers)
+    if job.task == "predict":
+        return lambda seed: (model.predict(given.X), model.cluster_centers_)
+    return lambda seed: getattr(model, job.task)(given.X)
+
+
+def _index(module: Any, job: Job, given: Inputs) -> Call:
+    function = getattr(module, job.task)
+    first = given.other_labels if job.task in (*SHARED_EXTERNAL, *OWN_EXTERNAL) else given.X
+    return lambda seed: function(first, given.labels, **job.options)
+
+
+def _xclust(job: Job, given: Inputs) -> Call:
+    import xclust
+
+    if {"pinned", "pageable"} & set(job.forms):
+        given.X = xclust.stream(given.X, device=device())
+    X, labels = given.X, given.labels
+    match job.task:
+        case task if task in ESTIMATOR_TASKS:
+            return _estimator(xclust.MiniBatchKMeans if task == "minibatch" else xclust.KMeans, job, given)
+        case "select_k":
+            return lambda seed: xclust.select_k(X, job.ks, indices=list(REPORT), random_state=seed).best_k
+        case "evaluate":
+            return lambda seed: xclust.evaluate(X, labels)["silhouette"]
+        case "compare":
+            return lambda seed: xclust.compare(X, [labels, given.other_labels])[1]["silhouette"]
+        case "estimate_silhouette":
+            size = min(job.data.n, max(500, 2 * job.k))
+            return lambda seed: xclust.estimate_silhouette(X, labels, sample_size=size, random_state=seed).value
+    return _index(xclust, job, given)
+
+
+def _scikit_learn(job: Job, given: Inputs) -> Call:
+    from sklearn import cluster, metrics
+
+    def evaluate(labels: np.ndarray) -> list[float]:
+        return [getattr(metrics, f"{name}_score")(given.X, labels) for name in REPORT]
+
+    def silhouette_at(k: int, seed: int) -> float:
+        return metrics.silhouette_score(given.X, cluster.KMeans(k, random_state=seed).fit_predict(given.X))
+
+    match job.task:
+        case task if task in ESTIMATOR_TASKS:
+            return _estimator(cluster.MiniBatchKMeans if task == "minibatch" else cluster.KMeans, job, given)
+        case "select_k":
+            return lambda seed: max(job.ks, key=lambda k: silhouette_at(k, seed))
+        case "evaluate":
+            return lambda seed: evaluate(given.labels)[0]
+        case "compare":
+            return lambda seed: [evaluate(labels) for labels in (given.labels, given.other_labels)][1][0]
+    return _index(metrics.cluster, job, given)
+
+
+def _faiss(job: Job, given: Inputs) -> Call:
+    # Its wheels bundle an old OpenBLAS that takes a recent processor for a very old one: name the kernel NumPy found.
+    if kernels := [pool["architecture"] for pool in threadpool_info() if pool["internal_api"] == "openblas"]:
+        os.environ.setdefault("OPENBLAS_CORETYPE", kernels[0])
+    import faiss
+
+    as_float32 = partial(np.ascontiguousarray, dtype=np.float32)
+    if job.task == "predict":
+        centers = as_float32(given.centers)
+        return lambda seed: (faiss.knn(as_float32(given.X), centers, 1)[1][:, 0], centers)
+
+    def fit(seed: int) -> tuple:
+        every_row = {"min_points_per_centroid": 1, "max_points_per_centroid": job.data.n}
+        model = faiss.Kmeans(job.data.d, job.k, niter=job.iterations, **every_row)
+        model.train(as_float32(given.X), init_centroids=as_float32(given.start))
+        return model.centroids, len(model.obj)
+
+    return fit
+
+
+def _superkmeans(job: Job, given: Inputs) -> Call:
+    from superkmeans import SuperKMeans
+
+    def fit(seed: int) -> tuple:  # It takes no start, and draws its own from the rows.
+        every_row = {"sampling_fraction": 1.0, "max_points_per_cluster": job.data.n, "hierarchical": False}
+        model = SuperKMeans(job.k, job.data.d, iters=job.iterations, early_termination=False, **every_row)
+        return model.train(given.X), len(model.iteration_stats)
+
+    return fit
+
+
+def _bkmeans(job: Job, given: Inputs) -> Call:
+    from bkmeans import BKMeans
+
+    def fit(seed: int) -> tuple:
+        model = BKMeans(n_clusters=job.k, random_state=seed)
+        model.fit(given.X)
+        return model.cluster_centers_, None
+
+    return fit
+
+
+def _true_centers(job: Job, given: Inputs) -> Call:
+    """Lloyd from the centres that generated the data, as a yardstick for the best error."""
+    from sklearn.cluster import KMeans
+
+    centers = KMeans(job.k, init=group_centers(job.k, job.data.d)).fit(given.X).cluster_centers_
+    return lambda seed: (centers, None)
+
+
+def _brute_force_dunn(job: Job, given: Inputs) -> Call:
+    from sklearn.metrics import pairwise_distances_chunked
+
+    def extremes(distances: np.ndarray, start: int) -> tuple:
+        same = given.labels[start : start + len(distances), None] == given.labels
+        return np.where(same, np.inf, distances).min(axis=1), np.where(same, distances, 0).max(axis=1)
+
+    def dunn(seed: int) -> float:
+        chunks = list(pairwise_distances_chunked(given.X, reduce_func=extremes, working_memory=256))
+        return min(between.min() for between, _ in chunks) / max(within.max() for _, within in chunks)
+
+    return dunn
+
+
+def _flashlib(job: Job, given: Inputs) -> Call:
+    from flashlib.primitives.kmeans import euclid_assign_triton, flash_kmeans
+
+    if job.task == "predict":
+        return lambda seed: (euclid_assign_triton(given.X[None], given.centers[None])[0], given.centers)
+    # It overwrites its start, and with tol=0 runs every iteration without a convergence check.
+    fit = partial(flash_kmeans, given.X, job.k, max_iters=job.iterations or 100, tol=0.0)
+    return lambda seed: fit(init_centroids=given.start.clone())[1:]
+
+
+def _torchmetrics(job: Job, given: Inputs) -> Call:
+    from torchmetrics.functional import clustering
+
+    return _index(clustering, job, given)
+
+
+def _cuml(job: Job, given: Inputs) -> Call:
+    from cuml.cluster import KMeans
+    from cuml.metrics import cluster
+
+    return _estimator(partial(KMeans, n_init=1), job, given) if job.task in FITS else _index(cluster, job, given)
+
+
+def _cdist_silhouette(job: Job, given: Inputs) -> Call:
+    import torch
+
+    def distances(X: Any, begin: int, end: int) -> Any:
+        block = torch.cdist(X[begin:end], X)
+        block.diagonal(begin).zero_()  # The product formula leaves a row at some distance from itself.
+        return block
+
+    def silhouette(seed: int) -> Any:
+        X, own = given.X.to(torch.promote_types(given.X.dtype, torch.float32)), given.labels[:, None]
+        members = X.new_zeros(len(X), job.k).scatter_(1, own, 1.0)
+        chunk = max(1, 2 ** (30 if X.is_cuda else 26) // len(X))
+        sums = torch.cat([distances(X, begin, begin + chunk) @ members for begin in range(0, len(X), chunk)])
+        sizes = members.sum(0)
+        a = sums.gather(1, own) / (sizes[own] - 1)
+        b = torch.where(sizes > 0, sums / sizes, torch.inf).scatter(1, own, torch.inf).amin(1, keepdim=True)
+        return torch.where(sizes[own] > 1, (b - a) / torch.maximum(a, b), 0).nan_to_num().double().mean()
+
+    return silhouette
+
+
+def _copy(job: Job, given: Inputs) -> Call:
+    """The host-to-device bandwidth: one plain copy of the rows."""
+    target = given.X.new_empty(given.X.shape, device=device())
+    return lambda seed: target.copy_(given.X, non_blocking=True)
+
+
+# Each name, with the module that it needs.
+CONTESTANTS: dict[str, tuple[str, Callable[[Job, Inputs], Call]]] = {
+    "xclust": ("numpy", _xclust),
+    "scikit-learn": ("sklearn", _scikit_learn),
+    "FAISS": ("faiss", _faiss),
+    "SuperKMeans": ("superkmeans", _superkmeans),
+    "bkmeans": ("bkmeans", _bkmeans),
+    "true centres": ("sklearn", _true_centers),
+    "brute force": ("sklearn", _brute_force_dunn),
+    "flashlib": ("flashlib", _flashlib),
+    "torchmetrics": ("torchmetrics", _torchmetrics),
+    "cuML": ("cuml", _cuml),
+    "torch.cdist": ("torch", _cdist_silhouette),
+    "copy": ("torch", _copy),
+}
