@@ -1,0 +1,52 @@
+"""`python -m tests.compile_kernels CAPABILITY SHARED_BYTES` compiles every kernel for a GPU that need not be there."""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import JITFunction
+
+from xclust._backend.block import Block
+from xclust._backend.fused import nearest, pairs, product, rows
+from xclust._backend.groups import Groups, Pairs
+
+
+def launch_all(width, k):
+    block, centers = Block(torch.zeros(256, width), torch.float32), torch.zeros(k, width, dtype=torch.float64)
+    index, vector = torch.zeros(256, dtype=torch.int64), torch.zeros(256)
+    groups = Groups(block.data, vector, centers[:1], np.array([256]))
+    listed = Pairs(index, index, np.array([256]))
+    table = torch.zeros(2, k)
+    nearest.nearest_among(block, centers, index.view(2, 128), table > 0, index, vector, table)
+    nearest.nearest(block, centers, centers[:, 0], index)
+    pairs._products(block, listed, groups, "sum")
+    if width == 384:
+        rows.squared_residuals(block, centers, index)
+        rows.sum_runs(block, index, vector.double(), index)
+        pairs._products(block, listed, groups, "min")
+        pairs._products(block, listed, groups, "squares")
+        pairs._differences(block, listed, groups, "sum", 2)
+
+
+def main(capability, limit):
+    target = GPUTarget("cuda", capability, 32)
+    driver = SimpleNamespace(get_current_target=lambda: target, get_current_device=int, get_current_stream=int)
+    triton.runtime.driver.set_active(driver)
+    product.shared_memory = lambda device: limit
+    run = JITFunction.run
+
+    def compile_only(self, *args, warmup, **options):
+        shared = run(self, *args, warmup=True, **options).metadata.shared
+        print(self.__name__, options, shared)
+        assert shared <= limit
+
+    JITFunction.run = compile_only
+    for width, k in [(3, 16), (192, 256), (384, 256), (1000, 256)]:
+        launch_all(width, k)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

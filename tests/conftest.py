@@ -1,0 +1,62 @@
+"""`backend` runs a test on every backend; `kernel_backend` on those with the fused kernels, the interpreter included."""
+
+import os
+from contextlib import contextmanager
+
+import pytest
+
+import xclust
+from tests.backends import BACKENDS
+from xclust._backend import fused
+
+if BACKENDS["interpreter"].is_present():
+    os.environ["TRITON_INTERPRET"] = "1"  # before Triton is imported
+os.environ["MPLBACKEND"] = "agg"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backends", help=f"from {','.join(BACKENDS)}; each must be present. Default: all present")
+
+
+def pytest_configure(config):
+    names = config.getoption("--backends")
+    if names is None:
+        config.backends = [backend for backend in BACKENDS.values() if backend.is_present()]
+        return
+    if missing := [name for name in names.split(",") if name not in BACKENDS or not BACKENDS[name].is_present()]:
+        raise pytest.UsageError(f"Backends that were asked for but are not present: {', '.join(missing)}")
+    config.backends = [BACKENDS[name] for name in names.split(",")]
+
+
+def pytest_generate_tests(metafunc):
+    backends = metafunc.config.backends
+    for fixture, chosen in [
+        ("backend", [backend for backend in backends if backend.name != "interpreter"]),
+        ("kernel_backend", [backend for backend in backends if backend.fused and backend.module == "torch"]),
+    ]:
+        if fixture in metafunc.fixturenames:
+            metafunc.parametrize(fixture, chosen, ids=lambda backend: backend.name, indirect=True)
+
+
+@contextmanager
+def _using(backend, monkeypatch):
+    if backend.stays_in_torch:
+        monkeypatch.setattr(fused, "can_launch", lambda device: True)
+    if backend.name == "interpreter":
+        monkeypatch.setattr(fused.load("product"), "shared_memory", lambda device: 227 * 1024)
+    if backend.name == "cuda":
+        assert fused.can_launch("cuda:0")
+    with xclust.config_context(fused_kernels=backend.fused):
+        yield backend
+
+
+@pytest.fixture
+def backend(request, monkeypatch):
+    with _using(request.param, monkeypatch) as backend:
+        yield backend
+
+
+@pytest.fixture
+def kernel_backend(request, monkeypatch):
+    with _using(request.param, monkeypatch) as backend:
+        yield backend

@@ -1,0 +1,69 @@
+"""K-Means and exact clustering indices for NumPy, PyTorch and CuPy arrays, on CPU or CUDA."""
+
+from xclust._config import config_context, get_config, set_config
+from xclust._rows.sources import stream
+from xclust.indices.centroid import (
+    calinski_harabasz_score,
+    davies_bouldin_score,
+    pbm_score,
+    simplified_silhouette_score,
+    wcss_score,
+    xie_beni_score,
+)
+from xclust.indices.dunn import dunn_score
+from xclust.indices.information import (
+    adjusted_mutual_info_score,
+    completeness_score,
+    homogeneity_score,
+    mutual_info_score,
+    normalized_mutual_info_score,
+    v_measure_score,
+    variation_of_information_score,
+)
+from xclust.indices.matching import contingency_matrix, matched_accuracy_score, purity_score
+from xclust.indices.pair_counting import (
+    adjusted_rand_score,
+    fowlkes_mallows_score,
+    pair_confusion_matrix,
+    pair_jaccard_score,
+    rand_score,
+)
+from xclust.indices.silhouette import silhouette_samples
+from xclust.indices.silhouette_summary import Estimate, estimate_silhouette, silhouette_score
+from xclust.kmeans.estimator import KMeans
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Estimate",
+    "KMeans",
+    "adjusted_mutual_info_score",
+    "adjusted_rand_score",
+    "calinski_harabasz_score",
+    "completeness_score",
+    "config_context",
+    "contingency_matrix",
+    "davies_bouldin_score",
+    "dunn_score",
+    "estimate_silhouette",
+    "fowlkes_mallows_score",
+    "get_config",
+    "homogeneity_score",
+    "matched_accuracy_score",
+    "mutual_info_score",
+    "normalized_mutual_info_score",
+    "pair_confusion_matrix",
+    "pair_jaccard_score",
+    "pbm_score",
+    "purity_score",
+    "rand_score",
+    "set_config",
+    "silhouette_samples",
+    "silhouette_score",
+    "simplified_silhouette_score",
+    "stream",
+    "v_measure_score",
+    "variation_of_information_score",
+    "wcss_score",
+    "xie_beni_score",
+]

@@ -1,0 +1,155 @@
+"""Array libraries and devices: recognising them, and moving arrays among them."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import array_api_compat
+import numpy as np
+from array_api_compat import is_cupy_array, is_torch_array
+
+from xclust._backend import fused
+from xclust._backend.threads import thread_team
+from xclust._config import get_config
+
+Array: TypeAlias = Any
+
+_namespaces: dict[type, Any] = {np.ndarray: np}  # NumPy follows the standard without the cost of wrappers
+
+
+def namespace(array: Array) -> Any:
+    """The Array API namespace of an array."""
+    kind = type(array)
+    if kind not in _namespaces:
+        _namespaces[kind] = np if isinstance(array, np.ndarray) else array_api_compat.array_namespace(array)
+    return _namespaces[kind]
+
+
+def is_array(value: object) -> bool:
+    return array_api_compat.is_array_api_obj(value) and not is_dask(value)
+
+
+def is_dask(value: object) -> bool:
+    return array_api_compat.is_dask_array(value)
+
+
+def is_sparse(value: Any) -> bool:
+    if is_torch_array(value):
+        return bool(value.layout != sys.modules["torch"].strided)
+    return hasattr(value, "nnz")
+
+
+def on_gpu(array: Array) -> bool:
+    return bool(getattr(array, "is_cuda", False)) or is_cupy_array(array)
+
+
+def to_host(array: Array) -> np.ndarray:
+    """The values as a NumPy array, which shares memory with an array on the host."""
+    if isinstance(array, np.ndarray):
+        return array
+    if is_torch_array(array):
+        return (array.float() if array.dtype == sys.modules["torch"].bfloat16 else array).numpy(force=True)
+    if is_cupy_array(array):
+        return array.get()
+    xp = namespace(array)
+    return np.from_dlpack(xp.asarray(array, device=xp.__array_namespace_info__().default_device()), device="cpu")
+
+
+def for_computing(array: Array) -> Array:
+    """A free view of the array in the library that computes fastest on its memory.
+
+    CuPy arrays become tensors where the fused kernels can take them. Tensors on the host become NumPy arrays, whose
+    tiles run on our threads with a fraction of the overhead per call.
+    """
+    if isinstance(array, np.ndarray):
+        return np.asarray(array)
+    if is_torch_array(array):
+        tensor = array.detach()
+        numpy_can_hold = tensor.is_cpu and tensor.dtype != sys.modules["torch"].bfloat16
+        return to_host(tensor) if numpy_can_hold and not fused.can_launch(str(tensor.device)) else tensor
+    if is_cupy_array(array) and get_config().fused_kernels and fused.can_launch(f"cuda:{array.device.id}"):
+        # torch has no negative strides.
+        return sys.modules["torch"].from_dlpack(array.copy() if min(array.strides, default=0) < 0 else array)
+    return array
+
+
+def row_major(array: Array) -> Array:
+    """The matrix with each row contiguous in memory, copied only if it is not."""
+    if is_torch_array(array):
+        return array if array.stride(1) == 1 else array.contiguous()
+    if isinstance(array, np.ndarray) or is_cupy_array(array):
+        ready = array.strides[1] == array.itemsize and array.dtype.isnative
+        return array if ready else array.astype(array.dtype.newbyteorder("="), order="C")
+    return array
+
+
+@dataclass(frozen=True)
+class Place:
+    """An array library and one of its devices."""
+
+    xp: Any
+    device: Any
+
+    @classmethod
+    def of(cls, array: Array) -> "Place":
+        return cls(namespace(array), array.device)
+
+    def adopt(self, array: Array, dtype: Any = None) -> Array:
+        """Bring an array from any library or device here. The result may share its memory."""
+        xp = self.xp
+        gpu_here = array_api_compat.is_cupy_namespace(xp) or getattr(self.device, "type", None) == "cuda"
+        if is_torch_array(array):
+            array = array.detach()
+        if namespace(array) is not xp:
+            if gpu_here and on_gpu(array):
+                array = xp.from_dlpack(array.copy() if is_cupy_array(array) else array)
+            else:
+                array = to_host(array)
+                # torch takes neither negative strides nor read-only memory.
+                array = array if xp is np else np.require(array, array.dtype.newbyteorder("="), ["C", "W"])
+        array = xp.asarray(array, device=self.device)
+        return array if dtype is None else xp.astype(array, dtype, copy=False)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Compute here, undisturbed by the caller's current device, autocast mode and floating-point traps."""
+        with ExitStack() as stack:
+            stack.enter_context(np.errstate(all="ignore"))
+            if self.xp is np:
+                stack.enter_context(thread_team())
+            elif array_api_compat.is_cupy_namespace(self.xp):
+                stack.enter_context(self.device)
+            elif array_api_compat.is_torch_namespace(self.xp):
+                torch = sys.modules["torch"]
+                stack.enter_context(torch.autocast(self.device.type, enabled=False))
+                if self.device.type == "cuda":
+                    stack.enter_context(torch.cuda.device(self.device))
+            yield
+
+
+HOST = Place(np, "cpu")
+
+
+def from_host(values: Any, like: Array) -> Array:
+    """A small NumPy array or list, put beside `like`."""
+    return namespace(like).asarray(np.ascontiguousarray(values), device=like.device)
+
+
+def memory_budget(like: Array) -> int:
+    """The bytes that temporary arrays may take on the device of `like`."""
+    mebibytes = get_config().working_memory
+    if mebibytes is not None:
+        return int(mebibytes * 2**20)
+    if not on_gpu(like):
+        return 2**30
+    return max(2**30, _gpu_memory(like.device.id if is_cupy_array(like) else like.device) // 16)
+
+
+@cache
+def _gpu_memory(device: Any) -> int:
+    if isinstance(device, int):
+        return int(sys.modules["cupy"].cuda.Device(device).mem_info[1])
+    return int(sys.modules["torch"].cuda.get_device_properties(device).total_memory)

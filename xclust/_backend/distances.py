@@ -1,0 +1,96 @@
+"""Distances between two tiles of rows. Leading axes are batches."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xclust._backend.arrays import Array, namespace
+from xclust._backend.block import Block
+from xclust._backend.ops import at_least, cast, matmul, nonzero, put, squared_norms, take, wide
+from xclust._backend.tiles import map_rows
+
+
+def product_error(n_features: int, dtype: Any, xp: Any) -> float:
+    """An alpha such that |x|^2 + |y|^2 - 2 x.y is computed to within alpha * (|x|^2 + |y|^2).
+
+    The product takes n_features roundings; the rest covers those of the inputs, the norms and the additions.
+    """
+    return (n_features + 16) * (2.0**-53 if dtype == xp.float64 else 2.0**-24)
+
+
+def expanded_squares(a: Array, b: Array, a_norms: Array, b_norms: Array) -> Array:
+    """a_norms + b_norms - 2 a.b for every pair: fast, but it cancels between close rows."""
+    table = matmul(-2 * a, b.mT) if a.shape[-2] < b.shape[-2] else matmul(a, (-2 * b).mT)
+    table += a_norms[..., :, None]
+    table += b_norms[..., None, :]
+    return table
+
+
+def square_bounds(block: Block, tile: slice, centers: Array) -> tuple[Array, Array]:
+    """Lower and upper bounds on the squared distances from a tile of rows to float64 centres."""
+    error, rows = product_error(block.n_features, block.dtype, block.xp), block.read(tile)
+    mine, theirs = cast(block.norms[tile], block.dtype), cast(squared_norms(centers), block.dtype)
+    lower = expanded_squares(rows, cast(centers, block.dtype), (1 - error) * mine, (1 - error) * theirs)
+    upper = lower + 2 * error * mine[:, None]
+    upper += 2 * error * theirs
+    return at_least(lower, 0.0), upper
+
+
+def paired_squares(a: Array, a_index: Array, b: Array, b_index: Array) -> Array:
+    """|a[a_index] - b[b_index]|^2, by differences."""
+
+    def measure(tile: slice) -> Array:
+        return squared_norms(take(a, a_index[tile]) - take(b, b_index[tile]))
+
+    return map_rows(measure, a_index.shape[0], 24 * a.shape[1], a)
+
+
+def squared_distances(a: Array, b: Array, b_norms: Array | None = None) -> Array:
+    """All squared Euclidean distances, by a product, with the pairs that lost digits to cancellation redone."""
+    xp, a_norms = namespace(a), squared_norms(a)
+    table = expanded_squares(a, b, a_norms, squared_norms(b) if b_norms is None else b_norms)
+    is_wide, shape = a.dtype == xp.float64, table.shape
+    close = nonzero(table < (2.0**-18 if is_wide else 2.0**-9) * a_norms[..., None])
+    if not close.shape[0]:
+        return table
+    if not is_wide and close.shape[0] * 16 > math.prod(shape):  # many repeated rows: a wider product is cheaper
+        a, b = wide(a), wide(b)
+        return cast(xp.abs(expanded_squares(a, b, squared_norms(a), squared_norms(b))), table.dtype)
+    a_index = close // shape[-1]
+    b_index = close % shape[-1] + a_index // shape[-2] * shape[-1]
+    exact = paired_squares(xp.reshape(a, (-1, a.shape[-1])), a_index, xp.reshape(b, (-1, b.shape[-1])), b_index)
+    return xp.reshape(put(xp.reshape(table, (-1,)), close, exact), shape)
+
+
+def lengths(vectors: Array, p: float) -> Array:
+    """The p-norm along the last axis."""
+    xp = namespace(vectors)
+    sizes = xp.abs(vectors)
+    if p == 1:
+        return xp.sum(sizes, axis=-1)
+    largest = xp.max(sizes, axis=-1)
+    if p == math.inf:
+        return largest
+    unit = xp.where(largest > 0, largest, 1.0)[..., None]  # keeps high powers in range
+    return largest * xp.sum((sizes / unit) ** p, axis=-1) ** (1 / p)
+
+
+def distances(a: Array, b: Array, p: float = 2, b_norms: Array | None = None) -> Array:
+    """All distances in the p-norm. `b_norms` spares the Euclidean case one pass."""
+    xp = namespace(a)
+    if p == 2:
+        table = squared_distances(a, b, b_norms)
+        return np.sqrt(table, out=table) if xp is np else xp.sqrt(table)
+    if p == 1 and xp is np:
+        from scipy.spatial.distance import cdist
+
+        tiles = zip(a.reshape(-1, *a.shape[-2:]), b.reshape(-1, *b.shape[-2:]), strict=True)
+        table = np.stack([cdist(x, y, "cityblock") for x, y in tiles], dtype=a.dtype)
+        return table.reshape(*a.shape[:-1], -1)
+    a_first = xp.moveaxis(a, -2, 0)
+
+    def measure(tile: slice) -> Array:
+        return lengths(a_first[tile, ...][..., None, :] - b, p)
+
+    return xp.moveaxis(map_rows(measure, a.shape[-2], 16 * math.prod(b.shape), a), 0, -2)

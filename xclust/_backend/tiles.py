@@ -1,0 +1,78 @@
+"""Cutting work into tiles that fit the cache on the host and the memory budget on a GPU."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from xclust._backend.arrays import Array, memory_budget, namespace, on_gpu
+from xclust._backend.threads import share_out
+from xclust._progress import steps
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_HOST_TILE = 2**21  # bytes
+_GPU_TILE = 2**29
+
+
+def tile_bytes(like: Array) -> int:
+    """The size to aim for in a tile's main arrays. Its temporaries may take three times as much again."""
+    return min(_GPU_TILE if on_gpu(like) else _HOST_TILE, memory_budget(like) // 16)
+
+
+def slices(total: int, step: int) -> list[slice]:
+    """Consecutive slices that cover `total` items; one empty slice if there are none."""
+    step = max(step, 1)
+    return [slice(start, min(start + step, total)) for start in range(0, max(total, 1), step)]
+
+
+def row_tiles(n_rows: int, row_bytes: int, like: Array) -> list[slice]:
+    return slices(n_rows, tile_bytes(like) // max(row_bytes, 1))
+
+
+def map_tiles(function: Callable[[T], R], tiles: Sequence[T], like: Array, *, tracked: bool = False) -> list[R]:
+    """Apply a function to every tile, on several threads for NumPy. `tracked` tiles move the progress bar."""
+    if len(tiles) == 1:
+        return [function(tiles[0])]
+    at_once = memory_budget(like) // (8 * tile_bytes(like)) if isinstance(like, np.ndarray) else 1
+    return share_out(function, tiles, at_once, steps(len(tiles)) if tracked else lambda _: None)
+
+
+def join(parts: Sequence[Array]) -> Array:
+    """Concatenate along the first axis, without copying a lone part."""
+    return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(parts)
+
+
+def map_rows(function: Callable[[slice], Array], n_rows: int, row_bytes: int, like: Array) -> Array:
+    """Build an array from tiles of its rows."""
+    first, *rest = row_tiles(n_rows, row_bytes, like)
+    head = function(first)
+    if not rest:
+        return head
+    whole = namespace(head).empty((n_rows, *head.shape[1:]), dtype=head.dtype, device=head.device)
+    whole[first, ...] = head
+
+    def fill(tile: slice) -> None:
+        whole[tile, ...] = function(tile)
+
+    map_tiles(fill, rest, like)
+    return whole
+
+
+def similar_batches(sizes: Sequence[np.ndarray], job_bytes: np.ndarray, like: Array) -> list[np.ndarray]:
+    """Group small jobs into tiles, so that padding each to the largest of its tile wastes little.
+
+    `sizes` holds one array for each dimension that will be padded. Returns the jobs' positions, largest jobs first.
+    """
+    if not job_bytes.size:
+        return []
+    classes = np.ceil(4 * np.log2(np.maximum(sizes, 8)))  # within 19% of one another
+    order = np.lexsort((-job_bytes, *-classes))
+    changes = np.flatnonzero(np.diff(classes[:, order]).any(axis=0)) + 1
+    batches = []
+    for start, stop in pairwise([0, *changes.tolist(), len(order)]):
+        jobs = order[start:stop]
+        batches += [jobs[tile] for tile in row_tiles(len(jobs), int(job_bytes[jobs[0]]), like)]
+    return batches

@@ -1,0 +1,115 @@
+"""Bringing blocks of rows from the host to where they are computed, each while the one before is in use."""
+
+import importlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from importlib.util import find_spec
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from xclust._backend.arrays import HOST, Array, Place, for_computing, is_array, row_major, to_host
+from xclust._backend.threads import share_out, thread_team
+from xclust._backend.tiles import slices
+
+_STAGE_BYTES = 2**26  # a piece in page-locked memory, whose transfer overlaps the filling of the next
+_COPY_BYTES = 2**22  # what one thread copies at a time
+
+
+def resolve_device(device: Any) -> Place:
+    """The place for a device given as a string, a `torch.device` or a `cupy.cuda.Device`."""
+    if device is None or str(device) == "cpu":
+        return HOST
+    if type(device).__module__.startswith("cupy"):
+        index = device.id
+    else:
+        kind, _, number = str(device).partition(":")
+        if kind != "cuda" or not (number.isdigit() or not number):
+            raise ValueError(f"device must be None, 'cpu', 'cuda', 'cuda:N' or a device object, got {device!r}.")
+        index = int(number) if number else None
+        if find_spec("torch") and (torch := importlib.import_module("torch")).cuda.is_available():
+            return Place.of(torch.empty(0, device=device))
+        if not find_spec("cupy"):
+            raise ValueError(f"device={device!r} needs a GPU, and a CUDA build of PyTorch or CuPy.")
+    cupy = importlib.import_module("cupy")
+    with cupy.cuda.Device(index):
+        return Place.of(for_computing(cupy.ones(1)))
+
+
+def fetch_ahead(reads: Iterable[Callable[[], Any]], place: Place) -> Iterator[Array]:
+    """What each of `reads` returns, at `place`. Bound for a GPU, the next is read and sent on a thread of its own."""
+    if place.xp is np:
+        yield from (row_major(to_host(rows) if is_array(rows := read()) else np.asarray(rows)) for read in reads)
+        return
+    sender = _to_torch if array_api_compat.is_torch_namespace(place.xp) else _to_cupy
+    send, claim = sender(place.device)
+    with ThreadPoolExecutor(1, "xclust") as pool:
+        pending = None
+        for read in reads:
+            arrived = None if pending is None else pending.result()
+            pending = pool.submit(copy_context().run, send, read)
+            if arrived is not None:
+                yield claim(arrived)
+        if pending is not None:
+            yield claim(pending.result())
+
+
+def _to_torch(device: Any) -> tuple[Callable[..., Array], Callable[[Array], Array]]:
+    import torch
+
+    main = torch.cuda.current_stream(device)
+    side = _side_streams.setdefault(device, torch.cuda.Stream(device))
+
+    def send(read: Callable[[], Any]) -> Array:
+        rows = read()
+        with torch.cuda.stream(side):
+            if isinstance(rows, torch.Tensor) and (rows.is_pinned() or rows.dtype == torch.bfloat16):
+                sent = rows.detach().to(device, non_blocking=True)
+            else:
+                sent = _send_staged(to_host(rows) if is_array(rows) else np.asarray(rows), device)
+        side.synchronize()
+        return sent
+
+    def claim(sent: Array) -> Array:
+        sent.record_stream(main)  # or its memory could be reused while queued kernels still read it
+        return row_major(sent)
+
+    return send, claim
+
+
+_side_streams: dict[Any, Any] = {}  # kept, because torch caches freed memory by stream
+
+
+def _send_staged(rows: np.ndarray, device: Any) -> Array:
+    """One thread cannot copy into page-locked memory as fast as the bus empties it, so several do."""
+    import torch
+
+    dtype = torch.from_numpy(np.empty(0, rows.dtype.newbyteorder("="))).dtype
+    sent, row_bytes = torch.empty(rows.shape, dtype=dtype, device=device), rows[0].nbytes
+    with thread_team():
+        for piece in slices(len(rows), _STAGE_BYTES // row_bytes):
+            stage = torch.empty(rows[piece].shape, dtype=dtype, pin_memory=True)
+            parts = [(stage.numpy()[part], rows[piece][part]) for part in slices(len(stage), _COPY_BYTES // row_bytes)]
+            share_out(lambda part: np.copyto(*part), parts, len(parts), lambda _: None)
+            sent[piece].copy_(stage, non_blocking=True)
+    return sent
+
+
+def _to_cupy(device: Any) -> tuple[Callable[..., Array], Callable[[Array], Array]]:
+    import cupy
+
+    main = cupy.cuda.get_current_stream(device.id)
+
+    def send(read: Callable[[], Any]) -> Array:
+        rows = read()
+        rows = np.ascontiguousarray(row_major(to_host(rows) if is_array(rows) else np.asarray(rows)))
+        with device, main:
+            sent, side = cupy.empty(rows.shape, rows.dtype), cupy.cuda.Stream(non_blocking=True)
+            side.wait_event(main.record())  # queued kernels may still read the memory's last contents
+            sent.set(rows, stream=side)
+            side.synchronize()
+        return sent
+
+    return send, lambda sent: sent

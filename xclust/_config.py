@@ -1,0 +1,75 @@
+"""Settings: process-wide defaults, overridden for the span of a `with` block."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Config:
+    """The settings in force; `config_context` describes them."""
+
+    working_memory: float | None = None
+    progress: bool | None = None
+    fused_kernels: bool = True
+    n_threads: int | None = None
+
+    def __post_init__(self) -> None:
+        memory, threads = self.working_memory, self.n_threads
+        if memory is not None and not (isinstance(memory, Real) and 0 < memory < math.inf):
+            raise ValueError(f"working_memory must be a positive number of MiB or None, got {memory!r}.")
+        if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+            raise ValueError(f"n_threads must be a positive integer or None, got {threads!r}.")
+        if self.progress not in (True, False, None):
+            raise ValueError(f"progress must be True, False or None, got {self.progress!r}.")
+        if self.fused_kernels not in (True, False):
+            raise ValueError(f"fused_kernels must be True or False, got {self.fused_kernels!r}.")
+
+
+_default = Config()
+_local: ContextVar[Config] = ContextVar("xclust_config")
+
+
+def get_config() -> Config:
+    """Return the settings in force in this thread."""
+    return _local.get(_default)
+
+
+def set_config(**settings: Any) -> None:
+    """Change the defaults of the whole process. Takes the settings of `config_context`."""
+    global _default
+    _default = replace(_default, **settings)
+
+
+@contextmanager
+def config_context(**settings: Any) -> Iterator[None]:
+    """Change settings for this thread, within a `with` block.
+
+    Parameters
+    ----------
+    working_memory : float or None
+        Budget for temporary arrays, in MiB. None means 1024 on the host, and on a GPU a sixteenth of its total
+        memory if that is more.
+    progress : bool or None
+        None shows a bar in a terminal or notebook once a call has run for two seconds; True shows it at once.
+    fused_kernels : bool
+        Whether CUDA arrays may use the Triton kernels. True by default.
+    n_threads : int or None
+        Threads for arrays on the host. None means as many as the BLAS library would use.
+
+    Examples
+    --------
+    >>> import xclust
+    >>> with xclust.config_context(working_memory=64):
+    ...     xclust.get_config().working_memory
+    64
+    """
+    token = _local.set(replace(get_config(), **settings))
+    try:
+        yield
+    finally:
+        _local.reset(token)

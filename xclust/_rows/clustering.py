@@ -1,0 +1,154 @@
+"""Rows with their labels, and the per-cluster statistics that the indices share. Each is computed when first needed."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xclust._backend.arrays import Array, from_host, namespace
+from xclust._backend.block import Block
+from xclust._backend.nearest import nearest
+from xclust._backend.ops import COMBINE, Reduction, full, nonzero, put, reduce_by_label, squared_norms, take
+from xclust._backend.sums import squared_residuals, sum_by_label
+from xclust._rows.labels import Labels, encode_labels, read_labels
+from xclust._rows.layout import Layout
+from xclust._rows.rows import Rows, open_rows
+from xclust._rows.shards import Shards
+
+_RESOLUTION = 2.0**-42  # of a mean of many float64 values, relative to its length
+
+
+class UndefinedIndexError(ValueError):
+    """The index has no value for this clustering."""
+
+
+@dataclass(eq=False)
+class Clustering:
+    rows: Rows  # without the noise
+    labels: Labels
+    whole: Layout  # with the noise
+    kept: Shards | None = None  # the positions that are not noise, if any are
+    memo: dict[Any, Shards] = field(default_factory=dict)  # per-row results that several indices want
+
+    @classmethod
+    def of(cls, rows: Rows, labels: Any, noise_label: Any = None) -> "Clustering":
+        encoded = encode_labels(read_labels(labels), rows.layout)
+        noise = encoded.code_of(noise_label, "noise_label")
+        if noise is None:
+            return cls(rows, encoded, rows.layout)
+        kept = encoded.codes.map(lambda codes: nonzero(codes != noise))
+        return cls(rows.subset(kept), encoded.only(kept), rows.layout, kept)
+
+    @property
+    def n(self) -> int:
+        return len(self.rows)
+
+    @property
+    def k(self) -> int:
+        return len(self.labels.sizes)
+
+    @property
+    def xp(self) -> Any:
+        return self.rows.xp
+
+    def check_defined(self, index: str) -> None:
+        if not 2 <= self.k < self.n:
+            noise = "" if self.kept is None else ", noise aside"
+            raise UndefinedIndexError(
+                f"{index} is undefined for {self.k} cluster(s) of {self.n} rows{noise}: "
+                "the number of labels must be from 2 to n_samples - 1."
+            )
+
+    def export(self, values: Shards) -> Array:
+        """One value for each row of X, NaN for noise, as the user's kind of array."""
+        if self.kept is not None:
+            spread = lambda anchor, kept, part: put(full(anchor.shape, math.nan, part), kept, part)  # noqa: E731
+            values = self.whole.anchors.map(spread, self.kept, values)
+        return self.whole.export(values)
+
+    def by_cluster(self, values: Shards, how: Reduction = "sum") -> Array:
+        """Reduce one value for each row to one for each cluster."""
+        return values.reduce(reduce_by_label, self.labels.codes, self.k, how, merge=getattr(self.xp, COMBINE[how]))
+
+    @cached_property
+    def sizes(self) -> Array:
+        return from_host(self.labels.sizes.astype(np.float64), self.rows.like)
+
+    @cached_property
+    def centroids(self) -> Array:
+        return self.rows.blocks.reduce(sum_by_label, self.labels.codes, self.k)[:, :-1] / self.sizes[:, None]
+
+    @cached_property
+    def mean(self) -> Array:
+        return self.xp.sum(self.centroids * self.sizes[:, None], axis=0) / self.n
+
+    @cached_property
+    def noise_floor(self) -> Array:
+        """Squared distances to a centroid that lie within its rounding. They count as 0, as they do for equal rows."""
+        squares = full(self.k, 1, self.sizes) if self.rows.is_unit else squared_norms(self.centroids)
+        return _RESOLUTION**2 * squares
+
+    @cached_property
+    def separation_floor(self) -> Array:
+        """Squared distances from a centroid to another that count as 0: a mean also rounds in step with the spread."""
+        return self.noise_floor + _RESOLUTION**2 * self.variances
+
+    def squares_to(self, rows: Rows, clusters: Shards) -> Shards:
+        """The squared distance from each row to the centroid of the cluster given for it."""
+        return rows.blocks.map(_squares_to, clusters, self.centroids, self.noise_floor)
+
+    @cached_property
+    def residuals(self) -> Shards:
+        """The squared distance from each row to its own centroid."""
+        return self.squares_to(self.rows, self.labels.codes)
+
+    @cached_property
+    def variances(self) -> Array:
+        """Each cluster's mean squared distance to its centroid."""
+        return self.by_cluster(self.residuals) / self.sizes
+
+    @cached_property
+    def scatters(self) -> Array:
+        """Each cluster's mean distance to its centroid."""
+        return self.by_cluster(self.residuals.map(self.xp.sqrt)) / self.sizes
+
+    @cached_property
+    def radii(self) -> Array:
+        """Each cluster's greatest distance to its centroid."""
+        return self.xp.sqrt(self.by_cluster(self.residuals, "max"))
+
+    @cached_property
+    def wcss(self) -> float:
+        return float(self.xp.sum(self.variances * self.sizes))
+
+    def nearest_other(self, rows: Rows, codes: Shards, offsets: Array | None = None) -> Shards:
+        """For each row the least |x - centroid|^2 + offset over the clusters other than its own."""
+        return rows.blocks.map(_nearest_other, codes, self.centroids, self.noise_floor, offsets)
+
+    @cached_property
+    def neighbors(self) -> tuple[Array, Array]:
+        """For each cluster the one with the nearest centroid, and the squared distance to it."""
+        block = Block(self.centroids, self.xp.float64, norms=squared_norms(self.centroids))
+        others = nearest(block, self.centroids, exclude=from_host(np.arange(self.k), self.sizes)).labels
+        return others, _squares_to(block, others, self.centroids, self.separation_floor)
+
+
+def _squares_to(block: Block, clusters: Array, centroids: Array, floor: Array) -> Array:
+    squares = squared_residuals(block, centroids, clusters)
+    return namespace(squares).where(squares > take(floor, clusters), squares, 0.0)
+
+
+def _nearest_other(block: Block, codes: Array, centroids: Array, floor: Array, offsets: Array | None) -> Array:
+    others = nearest(block, centroids, offsets, codes).labels
+    squares = _squares_to(block, others, centroids, floor)
+    return squares if offsets is None else squares + take(offsets, others)
+
+
+@contextmanager
+def open_clustering(X: Any, labels: Any, metric: str, noise_label: Any) -> Iterator[Clustering]:
+    with open_rows(X, metric) as rows:
+        yield Clustering.of(rows, labels, noise_label)

@@ -1,0 +1,139 @@
+"""Labels of any kind, encoded as 0 to k - 1 in the order of their values."""
+
+import math
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xclust._backend.arrays import Array, from_host, is_array, is_dask, is_sparse, namespace, to_host
+from xclust._backend.ops import cast, count_labels, nonzero, take, wide
+from xclust._rows.layout import Layout
+from xclust._rows.shards import Shards
+from xclust._rows.validation import as_vector, check_unmasked
+
+
+class Labels(NamedTuple):
+    codes: Shards  # int64
+    values: np.ndarray  # the user's value for each code
+    sizes: np.ndarray
+
+    def code_of(self, value: Any, name: str) -> int | None:
+        """The code of a label value, or None if no row has it."""
+        values = self.values.tolist()
+        if value is None:
+            return None
+        if value in values:
+            return values.index(value)
+        if twins := [known for known in values if str(known) == str(value)]:
+            raise ValueError(f"{name} is {value!r} but the labels hold {twins[0]!r}. Give it in the labels' own type.")
+        return None
+
+    def only(self, index: Shards) -> "Labels":
+        """The labels of the rows at the given positions of each block, without the values that no longer occur."""
+        codes, k = self.codes.map(take, index), len(self.values)
+        sizes = to_host(codes.reduce(count_labels, k))
+        renumbered = np.cumsum(sizes > 0) - 1
+        codes = codes.map(lambda part: take(from_host(renumbered, part), part))
+        return Labels(codes, self.values[sizes > 0], sizes[sizes > 0])
+
+
+class RawLabels(NamedTuple):
+    """A numeric vector in the user's library; with `names`, its numbers are positions in them."""
+
+    vector: Array
+    names: np.ndarray | None = None
+
+
+def read_labels(labels: Any, name: str = "labels") -> RawLabels:
+    if is_sparse(labels):
+        raise TypeError(f"{name} is sparse. Pass one label for each row.")
+    check_unmasked(labels, name)
+    if is_dask(labels):
+        from xclust._rows.remote import with_known_chunks
+
+        labels = with_known_chunks(labels) if labels.dtype.kind in "biuf" else labels.compute()
+    elif not is_array(labels):
+        found = np.asarray(labels)
+        # NumPy would turn a mixed list into text, and merge 1 with "1".
+        labels = (
+            np.array(labels, object) if isinstance(labels, list | tuple) and found.dtype.kind not in "biu" else found
+        )
+    labels = as_vector(labels, name)
+    if not isinstance(labels, np.ndarray) or labels.dtype.kind in "biuf":
+        return RawLabels(labels)
+    values = labels.tolist()
+    names = list(dict.fromkeys(values))
+    for value in names:
+        if not (isinstance(value, str | bytes | np.bool_) or (isinstance(value, Real) and value % 1 == 0)):
+            raise _bad_label(name, value, next(row for row, other in enumerate(values) if other is value))
+    names.sort(key=lambda value: (isinstance(value, str), isinstance(value, bytes), value))
+    codes = {value: code for code, value in enumerate(names)}
+    return RawLabels(np.fromiter(map(codes.__getitem__, values), np.int64, len(values)), np.array(names, object))
+
+
+def _bad_label(name: str, value: Any, row: int) -> ValueError:
+    if value is None or str(value) in ("nan", "<NA>", "NaT"):
+        return ValueError(f"{name} has a missing value (NaN) in row {row}. Give it a label, such as the noise_label.")
+    return ValueError(f"{name} has the value {value!r} in row {row}. Labels are whole numbers, booleans or strings.")
+
+
+def encode_labels(raw: RawLabels, layout: Layout, name: str = "labels", against: str = "X") -> Labels:
+    parts, tallies = layout.split(raw.vector, name, against).scan(_tally, layout.starts, name)
+    (distinct, sizes), kind = merge_counts([tally[:2] for tally in tallies]), tallies[0][2]
+    values = distinct.astype(kind) if raw.names is None else raw.names[distinct]
+    return Labels(parts.map(_encode, distinct), values, sizes)
+
+
+def _is_compact(span: int, n: int) -> bool:
+    """Whether a table over the range of the values beats sorting them."""
+    return span <= 4 * n + 1024
+
+
+def count_distinct(values: Array) -> tuple[Array, Array]:
+    """The distinct values of an int64 vector in ascending order, and how often each occurs."""
+    xp, n = namespace(values), values.shape[0]
+    if not n:
+        return values, values
+    low, high = int(xp.min(values)), int(xp.max(values))
+    if _is_compact(high - low, n):
+        counts = count_labels(values - low if low else values, high - low + 1)
+        present = nonzero(counts > 0)
+        return present + low, take(counts, present)
+    values = xp.sort(values, stable=False)
+    ends = xp.concat([nonzero(values[1:] != values[:-1]), from_host([n - 1], values)])
+    return take(values, ends), ends - xp.concat([from_host([-1], values), ends[:-1]])
+
+
+def merge_counts(parts: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """The results of `count_distinct` for several blocks, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    values, counts = (np.concatenate(column) for column in zip(*parts, strict=True))
+    distinct, position = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(position, counts, len(distinct)).astype(np.int64)
+
+
+def _tally(labels: Array, start: int, name: str) -> tuple[Array, list[tuple[np.ndarray, np.ndarray, Any]]]:
+    """A block's labels as int64; their distinct values and counts; and the type in which to show them."""
+    xp = namespace(labels)
+    kind: Any = bool if labels.dtype == xp.bool else np.uint64 if labels.dtype == xp.uint64 else np.int64
+    if xp.isdtype(labels.dtype, "real floating"):
+        labels, kind = wide(labels), np.float64
+        odd = nonzero((labels != xp.floor(labels)) | (xp.abs(labels) >= math.ldexp(1, 63)))
+        if odd.shape[0]:
+            raise _bad_label(name, float(labels[int(odd[0])]), start + int(odd[0]))
+    labels = cast(labels, xp.int64)
+    distinct, counts = count_distinct(labels)
+    return labels, [(to_host(distinct), to_host(counts), kind)]
+
+
+def _encode(labels: Array, distinct: np.ndarray) -> Array:
+    if not len(distinct) or (distinct[0] == 0 and distinct[-1] == len(distinct) - 1):
+        return labels
+    low, span = int(distinct[0]), int(distinct[-1]) - int(distinct[0])
+    if not _is_compact(span, labels.shape[0]):
+        return namespace(labels).searchsorted(from_host(distinct, labels), labels + 0)  # torch wants it contiguous
+    table = np.zeros(span + 1, np.int64)
+    table[distinct - low] = np.arange(len(distinct))
+    return take(from_host(table, labels), labels - low)

@@ -1,0 +1,129 @@
+"""Visiting the members of every cluster within the memory budget, for the indices that need pairs of rows."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from xclust._backend.arrays import Array, from_host, memory_budget, namespace, to_host
+from xclust._backend.block import Block
+from xclust._backend.groups import Groups, Pairs
+from xclust._backend.ops import COMBINE, Reduction, arange, count_labels, sort_labels, squared_norms, take
+from xclust._backend.pairs import reduce_distances
+from xclust._backend.tiles import join, map_rows
+from xclust._progress import steps
+from xclust._rows.clustering import Clustering
+from xclust._rows.rows import Rows
+from xclust._rows.shards import Local, Shards
+
+_PAIR_BYTES = 128  # for a listed pair, with all that is computed from it
+
+
+def pack(sizes: np.ndarray, capacity: int, most: int | None = None) -> list[slice]:
+    """Consecutive items in as few bins as hold them. An item over the capacity gets a bin to itself."""
+    ends, bins, start = np.cumsum(sizes), [], 0
+    while start < len(sizes):
+        stop = int(np.searchsorted(ends, ends[start] - sizes[start] + capacity, "right"))
+        bins.append(slice(start, min(max(stop, start + 1), start + (most or len(sizes)))))
+        start = bins[-1].stop
+    return bins
+
+
+class Members:
+    """The rows of a clustering, sorted by cluster within each block, to be paired with the rows `queries`."""
+
+    def __init__(self, clustering: Clustering, queries: Rows | None = None, rows: Rows | None = None) -> None:
+        self.clustering, self.rows = clustering, clustering.rows if rows is None else rows
+        self.queries = self.rows if queries is None else queries
+        k, self.budget = clustering.k, memory_budget(self.rows.like)
+        self.orders, counts = clustering.labels.codes.scan(
+            lambda codes: (sort_labels(codes, k), [to_host(count_labels(codes, k))])
+        )
+        self.bounds = np.cumsum(np.pad(np.stack(counts), ((0, 0), (1, 0))), axis=1)  # (n_blocks, k + 1)
+        self.capacity = max(1, self.budget // (32 * self.rows.n_features + 256))  # rows in one part
+
+    def batches(self, cell_bytes: int = 8) -> Iterator["Batch"]:
+        """All clusters, so few at a time that the caller can keep `cell_bytes` for every (cluster, query)."""
+        most = max(4, self.budget // (cell_bytes * len(self.queries)))
+        spans = pack(self.clustering.labels.sizes, self.capacity, most)
+        begin = steps(len(spans))
+        for number, span in enumerate(spans):
+            begin(number)
+            yield Batch(self, span)
+
+
+class Batch:
+    """Consecutive clusters whose members fit in memory together, or one cluster that comes in several parts."""
+
+    def __init__(self, members: Members, clusters: slice) -> None:
+        self.members, self.clusters = members, clusters
+        self.sizes = members.clustering.labels.sizes[clusters]
+        self.centroids = members.clustering.centroids[clusters, :]
+        self.n_parts = -(-int(self.sizes.sum()) // members.capacity)
+
+    def own(self, codes: Shards) -> Shards:
+        """Masks over (cluster of the batch, row) that are true for each cluster's own rows."""
+        first, k = self.clusters.start, len(self.sizes)
+        return codes.map(lambda part: part == first + arange(k, part)[:, None])
+
+    def parts(self) -> Iterator[Shards]:
+        """The members as `Groups`, one group for each cluster, in single shards."""
+        return iter([self._only_part]) if self.n_parts == 1 else map(self._gather, range(self.n_parts))
+
+    @cached_property
+    def _only_part(self) -> Shards:
+        return self._gather(0)
+
+    def _gather(self, number: int) -> Shards:
+        members, clusters = self.members, self.clusters
+        first, last = members.bounds[:, clusters.start], members.bounds[:, clusters.stop]
+        before = np.cumsum(last - first) - (last - first)  # members in earlier blocks
+        low, high = (np.clip(first + part * members.capacity - before, first, last) for part in (number, number + 1))
+        blocks = np.flatnonzero(high > low).tolist()
+        bounds = Local(np.clip(members.bounds[b, clusters.start : clusters.stop + 1], low[b], high[b]) for b in blocks)
+        in_queries = members.queries is members.rows and len(members.orders) == 1
+        pieces = members.rows.blocks.select(blocks).map(
+            _extract, members.orders.select(blocks), bounds, self.centroids, in_queries
+        )
+        return pieces.pool(_combine)
+
+    def reduce(self, masks: Shards, how: Reduction, p: float = 2) -> Iterator[tuple[Shards, Shards]]:
+        """`reduce_distances` for the true cells of (cluster, query) masks: the pairs and their values, in portions."""
+        queries = self.members.queries
+        counts = masks.reduce(lambda mask: to_host(namespace(mask).count_nonzero(mask, axis=1)))
+        spans = [
+            span
+            for span in pack(counts, max(4 * len(queries), self.members.budget // _PAIR_BYTES))
+            if counts[span].any()
+        ]
+        combine, begin = getattr(queries.xp, COMBINE[how]), steps(len(spans) * self.n_parts)
+        for number, span in enumerate(spans):
+            pairs, total = masks.map(Pairs.where, span), None
+            for step, part in enumerate(self.parts()):
+                begin(number * self.n_parts + step)
+                values = queries.blocks.map(reduce_distances, pairs, part, how, p)
+                total = values if total is None else total.map(combine, values)
+            assert total is not None
+            yield pairs, total
+
+
+def _extract(block: Block, order: Array, bounds: np.ndarray, centroids: Array, in_queries: bool) -> Groups:
+    index, sizes = order[int(bounds[0]) : int(bounds[-1])], np.diff(bounds)
+    centers, owners = block.representable(centroids), from_host(np.repeat(np.arange(len(sizes)), sizes), order)
+
+    def read(tile: slice) -> Array:
+        return block.read(index[tile], center=take(centers, owners[tile]))
+
+    offsets = map_rows(read, index.shape[0], 16 * block.n_features, order)
+    norms = map_rows(lambda tile: squared_norms(offsets[tile, :]), index.shape[0], 8 * block.n_features, order)
+    return Groups(offsets, norms, centers, sizes, index if in_queries else None)
+
+
+def _combine(pieces: list[Groups]) -> Groups:
+    """The pieces from several blocks as one, sorted by cluster again."""
+    if len(pieces) == 1:
+        return pieces[0]
+    owners = np.concatenate([np.repeat(np.arange(len(piece.sizes)), piece.sizes) for piece in pieces])
+    order = from_host(np.argsort(owners, kind="stable"), pieces[0].norms)
+    offsets, norms = (take(join([getattr(piece, name) for piece in pieces]), order) for name in ("offsets", "norms"))
+    return Groups(offsets, norms, pieces[0].centers, np.sum([piece.sizes for piece in pieces], axis=0))

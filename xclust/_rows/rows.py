@@ -1,0 +1,137 @@
+"""Validated rows, in blocks."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from xclust._backend.arrays import Array, Place, namespace, to_host
+from xclust._backend.block import Block
+from xclust._backend.ops import cast, full, nonzero, squared_norms, take, wide
+from xclust._backend.sums import squared_residuals
+from xclust._rows.layout import Layout
+from xclust._rows.shards import Local, Shards
+from xclust._rows.sources import Source, open_source
+
+_LIMIT = 1e100  # on the length of a row and its reciprocal, so that squares and their sums stay in float64's range
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of X, scaled to unit length under the cosine metric, less an `origin` if they have a large offset."""
+
+    blocks: Shards
+    layout: Layout
+    n_features: int
+    result_dtype: Any  # of centres and per-row results
+    origin: Array | None
+    is_unit: bool
+
+    @classmethod
+    def of_block(cls, block: Block, is_unit: bool) -> "Rows":
+        layout = Layout(Local([block.norms]), (len(block),), block.norms, Place.of(block.norms))
+        return cls(Local([block]), layout, block.n_features, block.dtype, block.origin, is_unit)
+
+    def __len__(self) -> int:
+        return self.layout.n_rows
+
+    @property
+    def xp(self) -> Any:
+        return namespace(self.like)
+
+    @property
+    def like(self) -> Array:
+        return self.layout.like
+
+    def subset(self, index: Shards) -> "Rows":
+        """The rows at the given positions of each block."""
+        lengths = tuple(index.collect(lambda positions: positions.shape[0]))
+        layout = replace(self.layout, anchors=self.layout.anchors.map(take, index), lengths=lengths)
+        return replace(self, blocks=self.blocks.view(Block.subset, index), layout=layout)
+
+    def widened(self) -> "Rows":
+        """The same rows, computed with in float64."""
+        return replace(self, blocks=self.blocks.view(lambda block: replace(block, dtype=block.xp.float64)))
+
+
+@contextmanager
+def open_rows(X: Any, metric: str = "euclidean") -> Iterator[Rows]:
+    """Validate X in one pass, and compute on its device within the block."""
+    source = open_source(X)
+    with Place.of(source.like).active():
+        yield _validate(source, metric)
+
+
+def _validate(source: Source, metric: str) -> Rows:
+    xp, is_unit = namespace(source.like), metric == "cosine"
+    origin = None
+    if metric != "precomputed":
+        largest_block = source.arrays.select([int(np.argmax(source.lengths))])
+        [origin] = largest_block.collect(_choose_origin, source.is_narrow, is_unit)
+    layout = Layout(source.arrays, source.lengths, source.like, source.home)
+    measures, ranges = source.arrays.scan(_measure, layout.starts, source.is_narrow, origin, is_unit)
+    least, greatest = min(ranges) if is_unit else max(ranges), max(ranges)
+    if 0 < greatest < _LIMIT**-2:
+        raise ValueError(f"The rows of X differ by less than {1 / _LIMIT:g}, too little to square. Rescale X.")
+    fits_float32 = greatest == 0 or (least > 1e-24 and greatest < 1e30)
+    dtype = xp.float32 if source.is_narrow and fits_float32 else xp.float64
+    n_rows = layout.n_rows
+
+    def as_block(data: Array, found: tuple[Array | None, Array]) -> Block:
+        return Block(data, dtype, found[0], origin, found[1], share=data.shape[0] / n_rows)
+
+    blocks = source.arrays.view(as_block, measures)
+    layout = replace(layout, anchors=measures.map(lambda found: found[1]))
+    return Rows(blocks, layout, source.n_features, xp.float32 if source.is_narrow else xp.float64, origin, is_unit)
+
+
+def _choose_origin(data: Array, is_narrow: bool, is_unit: bool) -> Array | None:
+    """The mean of a few rows, if it lies far enough from zero that products of uncentred rows would lose digits."""
+    xp = namespace(data)
+    rows = wide(data[:: data.shape[0] // 256 + 1, :])
+    if is_unit:
+        rows = rows / xp.sqrt(squared_norms(rows))[:, None]
+    mean = xp.sum(rows, axis=0) / rows.shape[0]
+    offset = float(squared_norms(mean))
+    variance = float(xp.sum(squared_norms(rows))) / rows.shape[0] - offset
+    # The kernels centre for free and, in half precision, have few digits to lose.
+    if not offset > variance * (1 if is_narrow and Block(data, xp.float32).is_fused else 16):
+        return None
+    return wide(cast(mean, xp.float32)) if is_narrow and not is_unit else mean
+
+
+def _measure(
+    data: Array, start: int, is_narrow: bool, origin: Array | None, is_unit: bool
+) -> tuple[tuple[Array | None, Array], list[float]]:
+    """A block's scale and norms, and the squared lengths that its working precision has to hold."""
+    xp = namespace(data)
+    block = Block(data, xp.float32 if is_narrow else xp.float64, origin=None if is_unit else origin)
+    norms = squared_residuals(block)
+    largest = float(xp.max(norms))
+    if not largest < _LIMIT**2:
+        raise _bad_value(data, int(nonzero(~(norms < _LIMIT**2))[0]), start)
+    if not is_unit:
+        if largest == 0 and data.dtype == xp.float64 and 0 < max(xp.max(data), -xp.min(data)) < 1 / _LIMIT:
+            largest = math.ulp(0)  # every square underflowed
+        return (None, norms), [largest]
+    smallest = float(xp.min(norms))
+    if smallest < _LIMIT**-2:
+        row = start + int(xp.argmin(norms))
+        raise ValueError(f"Row {row} of X has zero length, so its cosine is undefined. Drop it, or use another metric.")
+    scale = 1 / xp.sqrt(norms)
+    norms = full(len(block), 1, norms) if origin is None else squared_residuals(Block(data, block.dtype, scale, origin))
+    return (scale, norms), [smallest, largest]
+
+
+def _bad_value(data: Array, row: int, start: int) -> ValueError:
+    values = to_host(wide(data[row, :]))
+    column = int(np.argmax(np.abs(values)))  # the first NaN, if there is one
+    value, where = values[column], f"row {start + row}, column {column}"
+    if math.isfinite(value):
+        return ValueError(f"X has the value {value:g} in {where}, too large to square. Rescale X to below {_LIMIT:g}.")
+    return ValueError(
+        f"X contains {'NaN' if math.isnan(value) else 'infinity'} in {where}. Fill it in or drop the row."
+    )

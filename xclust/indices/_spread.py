@@ -1,0 +1,148 @@
+"""Which clusters can be a row's nearest in mean Euclidean distance, from the moments of their members.
+
+Let D be the distance from a row x to a random member of a cluster with centroid c and variance v. With u = x - c and
+e the member's offset from c,
+
+    m = E[D^2] = |u|^2 + v        s^2 = Var[D^2] = E[(|e|^2 - v - 2 u.e)^2]
+
+    max(|u|^2, m / (1 + (s/m)^2))  <=  E[D]^2  <=  m        (Jensen, Hoelder, Jensen)
+
+so a cluster whose lower bound exceeds the least m of the row is not its nearest.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xclust._backend.arrays import Array, from_host, memory_budget, namespace
+from xclust._backend.block import Block
+from xclust._backend.distances import square_bounds
+from xclust._backend.groups import Groups, Pairs, padded_runs
+from xclust._backend.ops import cast, full, matmul, put, squared_norms, take, wide
+from xclust._backend.pairs import sum_squared_forms
+from xclust._backend.tiles import join, map_rows, map_tiles, similar_batches, slices, tile_bytes
+
+_SPAN = 4096  # members whose products are added in working precision, with a relative error below _JITTER / 2
+_JITTER = 2.0**-11
+
+
+class Spread(NamedTuple):
+    """Moments of the members' offsets for some clusters, in units of `unit`. Those of a cluster's parts add up."""
+
+    unit: Array  # about v
+    top: Array  # an upper bound on the top eigenvalue of E[e e']
+    typical: Array  # a guess at E[(u.e)^2] / |u|^2
+    radial: Array  # E[(|e|^2 - v)^2]
+    drift: Array  # from the centroid to the point that the offsets are measured from; not in units
+    forms: Groups  # for large clusters, n_features + 1 forms that give s^2 exactly, as a sum of squares
+
+    def __add__(self, other: "Spread") -> "Spread":  # type: ignore[override]
+        """Join the parts of a single cluster."""
+        mine, theirs = self.forms, other.forms
+        offsets, norms = join([mine.offsets, theirs.offsets]), join([mine.norms, theirs.norms])
+        forms = Groups(offsets, norms, mine.centers, mine.sizes + theirs.sizes)
+        moments = self.top + other.top, self.typical + other.typical, self.radial + other.radial
+        return Spread(self.unit, *moments, self.drift, forms)
+
+
+def measure_spread(groups: Groups, centroids: Array, variances: Array, sizes: np.ndarray) -> Spread:
+    """The share of the moments that comes from these members, of clusters with the given full sizes."""
+    xp, width, dtype = namespace(centroids), centroids.shape[1], groups.offsets.dtype
+    drift = xp.sqrt(squared_norms(groups.centers - centroids))
+    unit = variances + drift**2 + 2**20 * float(xp.finfo(dtype).smallest_normal)
+    # A form costs as much as a member, and the parts of a cluster must not keep more than a few members' worth.
+    large = (sizes > 2 * width + 64) & (groups.sizes.sum() > 4 * width or groups.sizes.sum() == sizes.sum())
+    span = max(1, min(_SPAN, tile_bytes(centroids) // (4 * width)))
+
+    def measure(jobs: np.ndarray) -> tuple[Array, ...]:
+        which, longest = from_host(jobs, unit), int(groups.sizes[jobs].max())
+        units, weight = take(unit, which)[:, None], from_host(1 / np.sqrt(sizes[jobs]), unit)[:, None]
+        by_columns = bool(longest > min(width, span) or large[jobs].any())
+        square, mixed, radial = 0.0, 0.0, 0.0
+        for part in slices(longest, span):
+            index, real = padded_runs(groups.starts[jobs], groups.sizes[jobs], part, unit)
+            weights = wide(real) * weight
+            e = take(groups.offsets, index) * cast(weights / xp.sqrt(units), dtype)[..., None]
+            r = (wide(take(groups.norms, index)) - take(variances, which)[:, None]) * weights / units
+            square += wide(matmul(e.mT, e) if by_columns else matmul(e, e.mT))  # the same eigenvalues either way
+            mixed += wide(matmul(cast(r, dtype)[:, None, :], e))
+            radial += squared_norms(r)
+        trace, frobenius = xp.linalg.trace(square), xp.sum(square * square, axis=(1, 2))
+        fourth = wide(matmul(cast(square, dtype), cast(square, dtype)))
+        top = 1.01 * xp.sum(fourth * fourth, axis=(1, 2)) ** 0.25 + _JITTER * trace  # the Schatten 4-norm
+        summary = xp.stack([top, 0.5 * frobenius / (trace + 1e-300), radial], axis=1)
+        if not large[jobs].any():
+            return which, summary, None
+        chosen = from_host(np.flatnonzero(large[jobs]), unit)
+        forms = _factor(*(take(moment, chosen) for moment in (square, mixed, radial, trace, units)))
+        return which, summary, (jobs[large[jobs]], cast(forms, dtype))
+
+    filled = np.flatnonzero(groups.sizes)
+    side = np.where(large, width, np.minimum(groups.sizes, width))[filled]
+    job_bytes = 4 * np.minimum(groups.sizes[filled], span) * width + 8 * side**2
+    batches = [filled[jobs] for jobs in similar_batches([groups.sizes[filled]], job_bytes, unit)]
+    which, summaries, factored = zip(*map_tiles(measure, batches, unit), strict=True)
+    summary = put(full((len(sizes), 3), 0, unit), join(which), join(summaries))
+    forms = full((0, width + 1), 0, groups.offsets)
+    if factored := tuple(filter(None, factored)):
+        order = from_host(np.argsort(np.concatenate([jobs for jobs, _ in factored])), unit)
+        forms = xp.reshape(take(join([part for _, part in factored]), order), (-1, width + 1))
+    packed = Groups(forms[:, :width], xp.asarray(forms[:, width], copy=True), groups.centers, large * (width + 1))
+    return Spread(unit, summary[:, 0], summary[:, 1], summary[:, 2], drift, packed)
+
+
+def _factor(square: Array, mixed: Array, radial: Array, trace: Array, units: Array) -> Array:
+    """Rows (a, b) with sum (b - 2 u.a)^2 >= (s / unit)^2 for every u: a Cholesky factor of the second moments."""
+    xp, width = namespace(square), square.shape[-1]
+    identity = xp.eye(width, dtype=square.dtype, device=square.device)
+    square = square + (_JITTER * trace + 1e-20)[:, None, None] * identity  # outweighs the rounding
+    radial = ((1 + _JITTER) * radial + 1e-20)[:, None, None]
+    moments = xp.concat([xp.concat([square, mixed.mT], axis=2), xp.concat([mixed, radial], axis=2)], axis=1)
+    factor = xp.linalg.cholesky(moments).mT
+    return xp.concat([factor[..., :width] / xp.sqrt(units)[..., None], factor[..., width:]], axis=2)
+
+
+def _squared_floor(m: Array, s: Array) -> Array:
+    """Hoelder's lower bound on E[D]^2, in a form that stays within float32's range."""
+    ratio = s / m
+    return m / (1 + ratio * ratio)
+
+
+def may_be_nearest(block: Block, ceilings: Array, centroids: Array, variances: Array, spread: Spread) -> Array:
+    """A mask over (cluster, row), false where E[D]^2 is sure to exceed the row's ceiling."""
+    xp, k, unit = block.xp, centroids.shape[0], spread.unit
+    slope = 2 * xp.sqrt(spread.top * unit)  # s <= slope * |u| + base, by Minkowski
+    base = xp.sqrt(spread.radial) * unit
+    parameters = variances, slope, base + slope * spread.drift, 2 * xp.sqrt(spread.typical * unit), base
+    v, slope, base, usual_slope, usual_base = (cast(parameter, block.dtype) for parameter in parameters)
+    ceilings = cast(ceilings * (1 + 1e-5), block.dtype)
+    exact_known, refines = from_host(spread.forms.sizes > 0, unit), bool(spread.forms.sizes.any())
+
+    def screen(tile: slice) -> Array:
+        """-1 for a pair ruled out, m for one that the exact s might rule out, and -2 for one that has to stay."""
+        lower, upper = square_bounds(block, tile, centroids)
+        m, length, ceiling = lower + v, xp.sqrt(upper), ceilings[tile][:, None]
+        stays: Array = -2.0
+        if refines:
+            hopeful = _squared_floor(m, xp.maximum(usual_slope * length, usual_base)) > ceiling
+            stays = xp.where(hopeful & exact_known, m, -2.0)
+        out = (lower > ceiling) | (_squared_floor(m, slope * length + base) > ceiling)
+        return xp.where(out, full((), -1, m), stays)
+
+    def decide(rows: slice) -> Array:
+        def shifted(tile: slice) -> Array:
+            return screen(slice(rows.start + tile.start, rows.start + tile.stop))
+
+        n = rows.stop - rows.start
+        table = xp.reshape(map_rows(shifted, n, block.itemsize * (4 * k + block.n_features // 2), unit).mT, (-1,))
+        mask = table != -1
+        if refines:
+            pairs = Pairs.where(xp.reshape(table >= 0, (k, n)))
+            cells, pairs = pairs.groups * n + pairs.rows, pairs._replace(rows=pairs.rows + rows.start)
+            m = wide(take(table, cells))
+            s = xp.sqrt(sum_squared_forms(block, pairs, spread.forms)) * take(unit, pairs.groups)
+            s += 2.0**-9 * (m + wide(take(base, pairs.groups)))  # covers half-precision products
+            mask = put(mask, cells, ~(_squared_floor(m, s) > wide(take(ceilings, pairs.rows))))
+        return xp.reshape(mask, (k, n))
+
+    return xp.concat([decide(rows) for rows in slices(len(block), memory_budget(unit) // (96 * k))], axis=1)

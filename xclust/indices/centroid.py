@@ -1,0 +1,221 @@
+"""Indices that need only centroids and each row's distance to them, and so take linear time."""
+
+import math
+from typing import Any
+
+from xclust._backend.arrays import Array, namespace
+from xclust._backend.block import Block
+from xclust._backend.distances import distances, lengths
+from xclust._backend.ops import arange, full, squared_norms, take
+from xclust._backend.sums import squared_residuals
+from xclust._backend.tiles import map_rows
+from xclust._rows.clustering import Clustering, UndefinedIndexError, open_clustering
+from xclust._rows.validation import check_metric, check_number
+from xclust.indices.silhouette import contrast
+
+METRICS = ("euclidean", "cosine")
+
+
+def ratio(numerator: float, denominator: float, index: str, cause: str) -> float:
+    """A quotient that keeps its limit: infinite over 0, and undefined for 0 / 0."""
+    if denominator > 0:
+        return numerator / denominator
+    if numerator > 0:
+        return math.inf
+    raise UndefinedIndexError(f"{index} is 0 / 0, because {cause}.")
+
+
+def wcss_score(X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None) -> float:
+    """The sum of squared distances from rows to their centroids. Lower is better, for a fixed number of clusters.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+    labels : array of shape (n_samples,)
+    metric : {"euclidean", "cosine"}
+        ``"cosine"`` gives the index of the rows scaled to unit length.
+    noise_label : optional
+        Rows with this label are left out.
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.wcss_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    4.0
+    """
+    with open_clustering(X, labels, check_metric(metric, METRICS), noise_label) as clustering:
+        return wcss(clustering)
+
+
+def wcss(clustering: Clustering) -> float:
+    return clustering.wcss if clustering.n else 0.0
+
+
+def calinski_harabasz_score(X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None) -> float:
+    """The variance between clusters over that within them (Calinski and Harabasz 1974). Higher is better.
+
+    It is infinite for perfectly tight clusters. The parameters are those of `wcss_score`.
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.calinski_harabasz_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    50.0
+    """
+    with open_clustering(X, labels, check_metric(metric, METRICS), noise_label) as clustering:
+        return calinski_harabasz(clustering)
+
+
+def calinski_harabasz(clustering: Clustering) -> float:
+    clustering.check_defined("Calinski-Harabasz")
+    n, k, xp = clustering.n, clustering.k, clustering.xp
+    squares = squared_norms(clustering.centroids - clustering.mean)
+    between = float(xp.sum(clustering.sizes * xp.where(squares > clustering.noise_floor, squares, 0.0)))
+    return ratio(between / (k - 1), clustering.wcss / (n - k), "Calinski-Harabasz", "all rows are equal")
+
+
+def davies_bouldin_score(
+    X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None, p: float = 2, q: float = 1
+) -> float:
+    """The mean over clusters of the worst ratio of scatter to separation (Davies and Bouldin 1979). Lower is better.
+
+    It is infinite if two centroids coincide.
+
+    Parameters
+    ----------
+    X, labels, metric, noise_label
+        As in `wcss_score`.
+    p : float, from 1 to inf
+        The norm of all distances.
+    q : float, from 1 to inf
+        A cluster's scatter is (mean of ||x - centroid||_p ** q) ** (1 / q).
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.davies_bouldin_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    0.2
+    """
+    with open_clustering(X, labels, check_metric(metric, METRICS), noise_label) as clustering:
+        return davies_bouldin(clustering, p=p, q=q)
+
+
+def davies_bouldin(clustering: Clustering, *, p: float = 2, q: float = 1) -> float:
+    p, q = check_number("p", p, 1), check_number("q", q, 1)
+    clustering.check_defined("Davies-Bouldin")
+    xp, k, centroids, scatters = clustering.xp, clustering.k, clustering.centroids, _scatters(clustering, p, q)
+    floor, norms = xp.sqrt(clustering.separation_floor), squared_norms(centroids)
+
+    def worst(tile: slice) -> Array:
+        separations = distances(centroids[tile, :], centroids, p, norms)
+        ratios = (scatters[tile][:, None] + scatters) / xp.where(separations > floor[tile][:, None], separations, 0.0)
+        return xp.max(xp.where(arange(k, floor)[tile][:, None] == arange(k, floor), 0.0, ratios), axis=1)
+
+    value = float(xp.mean(map_rows(worst, k, 16 * k, floor)))
+    if math.isnan(value):
+        raise UndefinedIndexError("Davies-Bouldin is 0 / 0, because two clusters consist of the same single point.")
+    return value
+
+
+def _scatters(clustering: Clustering, p: float, q: float) -> Array:
+    if (p, q) == (2, 1):
+        return clustering.scatters
+    xp, codes = clustering.xp, clustering.labels.codes
+    if p == 2:
+        offsets = clustering.residuals.map(xp.sqrt)
+    else:
+        offsets = clustering.rows.blocks.map(_offset_lengths, codes, clustering.centroids, p)
+    largest = xp.where(clustering.variances > 0, clustering.by_cluster(offsets, "max"), 0.0)
+    if q == math.inf:
+        return largest
+    unit = xp.where(largest > 0, largest, 1.0)  # keeps high powers in range
+    powers = offsets.map(lambda length, code: (length / take(unit, code)) ** q, codes)
+    return largest * (clustering.by_cluster(powers) / clustering.sizes) ** (1 / q)
+
+
+def _offset_lengths(block: Block, codes: Array, centroids: Array, p: float) -> Array:
+    def measure(tile: slice) -> Array:
+        return lengths(block.read(tile, block.xp.float64) - take(centroids, codes[tile]), p)
+
+    return map_rows(measure, len(block), 24 * block.n_features, codes)
+
+
+def simplified_silhouette_score(X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None) -> float:
+    """The mean silhouette with a and b the distances to the own and the nearest other centroid. Higher is better.
+
+    A row alone in its cluster scores 0. The parameters are those of `wcss_score`.
+
+    Examples
+    --------
+    >>> import xclust
+    >>> round(xclust.simplified_silhouette_score([[0], [2], [10], [12]], [0, 0, 1, 1]), 4)
+    0.899
+    """
+    with open_clustering(X, labels, check_metric(metric, METRICS), noise_label) as clustering:
+        return simplified_silhouette(clustering)
+
+
+def simplified_silhouette(clustering: Clustering) -> float:
+    clustering.check_defined("The simplified silhouette")
+    codes, sizes = clustering.labels.codes, clustering.sizes
+
+    def total(own: Array, other: Array, code: Array) -> float:
+        xp = namespace(own)
+        return float(xp.sum(contrast(xp.sqrt(own), xp.sqrt(other), take(sizes, code))))
+
+    return float(
+        clustering.residuals.reduce(total, clustering.nearest_other(clustering.rows, codes), codes) / clustering.n
+    )
+
+
+def xie_beni_score(X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None) -> float:
+    """The mean squared distance to the own centroid over the least between two (Xie and Beni 1991). Lower is better.
+
+    It is infinite if two centroids coincide. The parameters are those of `wcss_score`.
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.xie_beni_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    0.01
+    """
+    with open_clustering(X, labels, check_metric(metric, METRICS), noise_label) as clustering:
+        return xie_beni(clustering)
+
+
+def xie_beni(clustering: Clustering) -> float:
+    clustering.check_defined("Xie-Beni")
+    closest = float(clustering.xp.min(clustering.neighbors[1]))
+    return ratio(clustering.wcss / clustering.n, closest, "Xie-Beni", "two perfectly tight clusters coincide")
+
+
+def pbm_score(X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None) -> float:
+    """The index of Pakhira, Bandyopadhyay and Maulik (2004), (E1 / Ek * D / k) ** 2. Higher is better.
+
+    E1 and Ek are the sums of distances to the overall mean and to the own centroid, and D is the largest distance
+    between centroids. The parameters are those of `wcss_score`.
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.pbm_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    625.0
+    """
+    with open_clustering(X, labels, check_metric(metric, METRICS), noise_label) as clustering:
+        return pbm(clustering)
+
+
+def pbm(clustering: Clustering) -> float:
+    clustering.check_defined("PBM")
+    xp, k, centroids = clustering.xp, clustering.k, clustering.centroids
+    e_1 = clustering.rows.blocks.reduce(_total_distance, clustering.mean)
+    e_k = float(xp.sum(clustering.scatters * clustering.sizes))
+    farthest = map_rows(lambda tile: xp.max(distances(centroids[tile, :], centroids), axis=1), k, 8 * k, centroids)
+    span = float(xp.max(xp.where(farthest**2 > clustering.separation_floor, farthest, 0.0)))
+    root = ratio(e_1 * span / k, e_k, "PBM", "all rows are equal")
+    return root * root
+
+
+def _total_distance(block: Block, point: Array) -> float:
+    squares = squared_residuals(block, point[None, :], full(len(block), 0, point, block.xp.int64))
+    return float(block.xp.sum(block.xp.sqrt(squares)))

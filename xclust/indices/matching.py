@@ -1,0 +1,83 @@
+"""Agreement of two labelings, by matching clusters to classes, and the table behind all such indices."""
+
+from typing import Any
+
+import numpy as np
+
+from xclust.indices._contingency import Contingency
+
+
+def contingency_matrix(
+    labels_true: Any, labels_pred: Any, *, eps: float | None = None, sparse: bool = False, dtype: Any = np.int64
+) -> Any:
+    """The number of rows in each class (row) and cluster (column), both in the order of their label values.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of shape (n_samples,)
+    eps : float, optional
+        Added to every cell of a dense result.
+    sparse : bool
+        Return a SciPy CSR matrix, whose size does not grow with the product of the numbers of labels.
+    dtype : NumPy type
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.contingency_matrix(["a", "a", "b", "b"], [0, 0, 0, 1]).tolist()
+    [[2, 0], [1, 1]]
+    """
+    if sparse and eps is not None:
+        raise ValueError("eps cannot be set when sparse=True, since it would fill every cell.")
+    table = Contingency.of(labels_true, labels_pred)
+    if sparse:
+        from scipy.sparse import csr_matrix
+
+        return csr_matrix((table.counts, table.positions), table.shape, dtype)
+    dense = np.zeros(table.shape, dtype)
+    dense.flat[table.cells] = table.counts
+    return table.home.adopt(dense if eps is None else dense + eps)
+
+
+def purity_score(labels_true: Any, labels_pred: Any) -> float:
+    """The share of rows in their cluster's commonest class, from 0 to 1. Higher is better; more clusters raise it.
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.purity_score([0, 0, 1, 1], [0, 0, 0, 1])
+    0.75
+    """
+    return purity(Contingency.of(labels_true, labels_pred))
+
+
+def purity(table: Contingency) -> float:
+    commonest = np.zeros(table.shape[1], np.int64)
+    np.maximum.at(commonest, table.positions[1], table.counts)
+    return 1.0 if table.is_match else int(commonest.sum()) / table.n
+
+
+def matched_accuracy_score(labels_true: Any, labels_pred: Any) -> float:
+    """The share of rows that agree under the best one-to-one matching of clusters to classes. Higher is better.
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.matched_accuracy_score([0, 0, 1, 1], [5, 6, 7, 7])
+    0.75
+    """
+    return matched_accuracy(Contingency.of(labels_true, labels_pred))
+
+
+def matched_accuracy(table: Contingency) -> float:
+    from scipy.sparse import csr_array, eye_array, hstack
+    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+    if table.is_match:
+        return 1.0
+    gains = csr_array((table.counts + 1.0, table.positions), table.shape)
+    gains = gains if table.shape[0] <= table.shape[1] else gains.T
+    # Every label of the smaller side gets a partner of its own that agrees in no row, so a full matching exists.
+    gains = hstack([gains, eye_array(min(table.shape))], format="csr")
+    matched = min_weight_full_bipartite_matching(gains, maximize=True)
+    return float(gains[matched].sum() - min(table.shape)) / table.n

@@ -1,0 +1,97 @@
+"""Agreement of two labelings, by the pairs of rows that they put together. Counts are exact Python integers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xclust._backend.arrays import Array
+from xclust.indices._contingency import Contingency
+
+
+def rand_score(labels_true: Any, labels_pred: Any) -> float:
+    """The share of pairs of rows on which two labelings agree (Rand 1971), from 0 to 1. Higher is better.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of shape (n_samples,)
+        Integers, booleans, strings or whole-valued floats, from any library or device.
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.rand_score([0, 0, 1, 1], ["a", "a", "a", "b"])
+    0.5
+    """
+    return rand(Contingency.of(labels_true, labels_pred))
+
+
+def rand(table: Contingency) -> float:
+    both, true, pred, total = table.pairs
+    return (total + 2 * both - true - pred) / total if total else 1.0
+
+
+def adjusted_rand_score(labels_true: Any, labels_pred: Any) -> float:
+    """`rand_score` corrected for chance (Hubert and Arabie 1985): about 0 for unrelated labelings, 1 for equal ones.
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.adjusted_rand_score([0, 0, 1, 1], [0, 1, 0, 1])
+    -0.5
+    """
+    return adjusted_rand(Contingency.of(labels_true, labels_pred))
+
+
+def adjusted_rand(table: Contingency) -> float:
+    both, true, pred, total = table.pairs
+    return 1.0 if table.is_match else 2 * (both * total - true * pred) / ((true + pred) * total - 2 * true * pred)
+
+
+def fowlkes_mallows_score(labels_true: Any, labels_pred: Any) -> float:
+    """The geometric mean of pair precision and recall (Fowlkes and Mallows 1983), from 0 to 1. Higher is better.
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.fowlkes_mallows_score([0, 0, 1, 1], [1, 1, 0, 0])
+    1.0
+    """
+    return fowlkes_mallows(Contingency.of(labels_true, labels_pred))
+
+
+def fowlkes_mallows(table: Contingency) -> float:
+    both, true, pred, _ = table.pairs
+    return math.sqrt(both * both / (true * pred)) if both else 0.0
+
+
+def pair_jaccard_score(labels_true: Any, labels_pred: Any) -> float:
+    """Of the pairs that either labeling puts together, the share that both do, from 0 to 1. Higher is better.
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.pair_jaccard_score([0, 0, 1, 1], [0, 0, 0, 1])
+    0.25
+    """
+    return pair_jaccard(Contingency.of(labels_true, labels_pred))
+
+
+def pair_jaccard(table: Contingency) -> float:
+    both, true, pred, _ = table.pairs
+    return 1.0 if table.is_match else both / (true + pred - both)
+
+
+def pair_confusion_matrix(labels_true: Any, labels_pred: Any) -> Array:
+    """Ordered pairs of rows, counted by whether they share a class (row 1) and whether they share a cluster (column 1).
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.pair_confusion_matrix([0, 0, 1, 1], [0, 0, 0, 1]).tolist()
+    [[4, 4], [2, 2]]
+    """
+    table = Contingency.of(labels_true, labels_pred)
+    both, true, pred, total = table.pairs
+    counts = [[total - true - pred + both, pred - both], [true - both, both]]
+    return table.home.adopt(np.array([[2 * count for count in row] for row in counts], np.int64))

@@ -1,0 +1,1 @@
+"""K-Means: the estimators, and the steps that they are made of."""

@@ -1,0 +1,76 @@
+"""Weighted samples of the rows. Random numbers come from the host, so a seed means the same on every device."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from xclust._backend.arrays import Array, from_host, memory_budget, namespace
+from xclust._backend.block import Block
+from xclust._backend.ops import cast, take
+from xclust._backend.tiles import join
+from xclust._rows.rows import Rows
+from xclust._rows.shards import Local, Shards
+from xclust.kmeans._problem import Problem, weigh, weighted_sum
+
+
+class Sample(NamedTuple):
+    """Weighted rows in one block, which stand for all rows."""
+
+    block: Block
+    weights: Array | None
+    is_unit: bool
+
+    def problem(self) -> Problem:
+        return Problem.of(Rows.of_block(self.block, self.is_unit), self.weights)
+
+
+def draw(masses: Array, uniforms: np.ndarray) -> Array:
+    """One position for each number in [0, 1), with probabilities in proportion to the masses."""
+    xp = namespace(masses)
+    # A running sum of floats is not repeatable on a GPU. One of integers is.
+    ends = xp.cumulative_sum(cast(masses / xp.sum(masses) * 2.0**52, xp.int64))
+    targets = cast(from_host(uniforms, masses) * cast(ends[-1] - 1, xp.float64), xp.int64)
+    return xp.searchsorted(ends, targets, side="right")
+
+
+def affordable(problem: Problem, wanted: int, least: int) -> int:
+    """The size of a sample, cut to the memory budget but not below `least`."""
+    return min(wanted, max(least, memory_budget(problem.rows.like) // (32 * problem.rows.n_features)))
+
+
+def sample(problem: Problem, size: int, rng: np.random.Generator, *, favor_far: bool = True) -> Shards:
+    """A single shard with a `Sample` of `size` rows, or of all if there are few more.
+
+    With `favor_far`, half the probability follows squared length, so that small remote groups are not missed; the
+    weights undo the bias (a lightweight coreset: Bachem, Lucic and Krause 2018).
+    """
+    rows, weights = problem.rows, problem.weights
+    if len(rows) <= 1.25 * size:
+        pieces = rows.blocks.map(lambda block, part: (block, part), weights)
+        return pieces.pool(_combine, rows.is_unit)
+    boost = problem.total_weight / problem.total_square if favor_far and problem.total_square else 0.0
+    odds = rows.layout.anchors.map(lambda norms: 1 + boost * norms)
+    ends = np.cumsum([0, *odds.collect(weighted_sum, weights)])
+    targets = (np.arange(size) + rng.random(size)) * (ends[-1] / size)  # one in each equal share of the mass
+    parts = np.split(targets, np.searchsorted(targets, ends[1:-1]))
+    chosen = [block for block, part in enumerate(parts) if part.size]
+    uniforms = Local(np.minimum((parts[b] - ends[b]) / (ends[b + 1] - ends[b]), 1) for b in chosen)
+    weights = None if weights is None else weights.select(chosen)
+    pieces = rows.blocks.select(chosen).map(_pick, odds.select(chosen), weights, uniforms, ends[-1] / size)
+    return pieces.pool(_combine, rows.is_unit)
+
+
+def _pick(block: Block, odds: Array, weights: Array | None, uniforms: np.ndarray, share: float) -> tuple[Block, Array]:
+    index = draw(weigh(odds, weights), uniforms)
+    return replace(block.subset(index), data=block.stored(index), picks=None), share / take(odds, index)
+
+
+def _combine(pieces: list[tuple[Block, Array | None]], is_unit: bool) -> Sample:
+    blocks, weights = zip(*pieces, strict=True)
+    block = blocks[0]
+    if len(blocks) > 1:
+        scale = None if block.scale is None else join([piece.scale for piece in blocks])
+        data, norms = join([piece.data for piece in blocks]), join([piece.norms for piece in blocks])
+        block = Block(data, block.dtype, scale, block.origin, norms)
+    return Sample(block, None if weights[0] is None else join(weights), is_unit)

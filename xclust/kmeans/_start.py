@@ -1,0 +1,22 @@
+"""The centres from which a fit starts: seeded on one sample, and refined on a larger one."""
+
+import numpy as np
+
+from xclust._backend.arrays import Array
+from xclust.kmeans._problem import Problem
+from xclust.kmeans._refinement import refine
+from xclust.kmeans._sampling import affordable, sample
+from xclust.kmeans._seeding import kmeans_plus_plus, random_rows
+
+
+def seed_centers(problem: Problem, k: int, init: str, rng: np.random.Generator) -> Array:
+    if init == "random":
+        return random_rows(problem, k, rng)
+    size = affordable(problem, max(16 * k, 4096), 4 * k)
+    return sample(problem, size, rng).collect(kmeans_plus_plus, k, rng.spawn(1)[0])[0]
+
+
+def refine_centers(problem: Problem, centers: Array, rng: np.random.Generator) -> Array:
+    k = centers.shape[0]
+    size = affordable(problem, max(64 * k, 8192), 8 * k)
+    return sample(problem, size, rng).collect(refine, centers, len(problem.rows), rng.spawn(1)[0])[0]
