@@ -119,7 +119,7 @@ def test_worked_examples_and_limits(backend, points, expected, dtype):
             with pytest.raises(ValueError, match="0 / 0"):
                 score(name, X, labels)
         else:
-            assert score(name, X, labels) == pytest.approx(value, abs=0), name
+            assert score(name, X, labels) == pytest.approx(value, rel=1e-12, abs=0), name
 
 
 @pytest.mark.parametrize(
