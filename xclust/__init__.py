@@ -1,7 +1,12 @@
 """K-Means and exact clustering indices for NumPy, PyTorch and CuPy arrays, on CPU or CUDA."""
 
+from importlib import import_module
+from types import ModuleType
+
 from xclust._config import config_context, get_config, set_config
+from xclust._rows.clustering import UndefinedIndexError
 from xclust._rows.sources import stream
+from xclust.evaluation import compare, evaluate
 from xclust.indices.centroid import (
     calinski_harabasz_score,
     davies_bouldin_score,
@@ -31,21 +36,29 @@ from xclust.indices.pair_counting import (
 from xclust.indices.silhouette import silhouette_samples
 from xclust.indices.silhouette_summary import Estimate, estimate_silhouette, silhouette_score
 from xclust.kmeans.estimator import KMeans
+from xclust.results import Comparison, Report, Selection
+from xclust.selection import select_k
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Comparison",
     "Estimate",
     "KMeans",
+    "Report",
+    "Selection",
+    "UndefinedIndexError",
     "adjusted_mutual_info_score",
     "adjusted_rand_score",
     "calinski_harabasz_score",
+    "compare",
     "completeness_score",
     "config_context",
     "contingency_matrix",
     "davies_bouldin_score",
     "dunn_score",
     "estimate_silhouette",
+    "evaluate",
     "fowlkes_mallows_score",
     "get_config",
     "homogeneity_score",
@@ -57,6 +70,7 @@ __all__ = [
     "pbm_score",
     "purity_score",
     "rand_score",
+    "select_k",
     "set_config",
     "silhouette_samples",
     "silhouette_score",
@@ -67,3 +81,10 @@ __all__ = [
     "wcss_score",
     "xie_beni_score",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`xclust.plot` needs matplotlib, so it is imported when first used."""
+    if name == "plot":
+        return import_module("xclust.plot")
+    raise AttributeError(f"module 'xclust' has no attribute {name!r}")
