@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -20,9 +21,9 @@ class Config:
 
     def __post_init__(self) -> None:
         memory, threads = self.working_memory, self.n_threads
-        if memory is not None and not (isinstance(memory, Real) and 0 < memory < math.inf):
+        if memory is not None and (memory is True or not (isinstance(memory, Real) and 0 < memory < math.inf)):
             raise ValueError(f"working_memory must be a positive number of MiB or None, got {memory!r}.")
-        if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+        if threads is not None and (threads is True or not (isinstance(threads, Integral) and threads >= 1)):
             raise ValueError(f"n_threads must be a positive integer or None, got {threads!r}.")
         if self.progress not in (True, False, None):
             raise ValueError(f"progress must be True, False or None, got {self.progress!r}.")
@@ -31,12 +32,14 @@ class Config:
 
 
 _default = Config()
-_local: ContextVar[Config] = ContextVar("xclust_config")
+_overrides: ContextVar[dict[str, Any] | None] = ContextVar("xclust_config", default=None)
+_overridden = lru_cache(typed=True)(replace)  # the settings are read for every tile
 
 
 def get_config() -> Config:
     """Return the settings in force in this thread."""
-    return _local.get(_default)
+    overrides = _overrides.get()
+    return _overridden(_default, **overrides) if overrides else _default
 
 
 def set_config(**settings: Any) -> None:
@@ -68,8 +71,9 @@ def config_context(**settings: Any) -> Iterator[None]:
     ...     xclust.get_config().working_memory
     64
     """
-    token = _local.set(replace(get_config(), **settings))
+    replace(_default, **settings)  # checks them
+    token = _overrides.set((_overrides.get() or {}) | settings)
     try:
         yield
     finally:
-        _local.reset(token)
+        _overrides.reset(token)

@@ -23,6 +23,9 @@ class Labels(NamedTuple):
         values = self.values.tolist()
         if value is None:
             return None
+        if getattr(value, "ndim", 0) or isinstance(value, list | tuple | set):
+            raise ValueError(f"{name} must be a single label, got {value!r}. Give all those rows the same label.")
+        value = to_host(value).item() if is_array(value) and not np.isscalar(value) else value
         if value in values:
             return values.index(value)
         if twins := [known for known in values if str(known) == str(value)]:
@@ -54,7 +57,10 @@ def read_labels(labels: Any, name: str = "labels") -> RawLabels:
 
         labels = with_known_chunks(labels) if labels.dtype.kind in "biuf" else labels.compute()
     elif not is_array(labels):
-        found = np.asarray(labels)
+        try:
+            found = np.asarray(labels)
+        except ValueError as error:
+            raise ValueError(f"{name} must hold one label for each row: {error}") from error
         # NumPy would turn a mixed list into text, and merge 1 with "1".
         labels = (
             np.array(labels, object) if isinstance(labels, list | tuple) and found.dtype.kind not in "biu" else found
@@ -63,7 +69,10 @@ def read_labels(labels: Any, name: str = "labels") -> RawLabels:
     if not isinstance(labels, np.ndarray) or labels.dtype.kind in "biuf":
         return RawLabels(labels)
     values = labels.tolist()
-    names = list(dict.fromkeys(values))
+    try:
+        names = list(dict.fromkeys(values))
+    except TypeError:  # an unhashable value, which the loop will name
+        names = values
     for value in names:
         if not (isinstance(value, str | bytes | np.bool_) or (isinstance(value, Real) and value % 1 == 0)):
             raise _bad_label(name, value, next(row for row, other in enumerate(values) if other is value))
@@ -82,7 +91,11 @@ def encode_labels(raw: RawLabels, layout: Layout, name: str = "labels", against:
     parts, tallies = layout.split(raw.vector, name, against).scan(_tally, layout.starts, name)
     (distinct, sizes), kind = merge_counts([tally[:2] for tally in tallies]), tallies[0][2]
     values = distinct.astype(kind) if raw.names is None else raw.names[distinct]
-    return Labels(parts.map(_encode, distinct), values, sizes)
+    codes = parts.map(_encode, distinct)
+    if kind is np.uint64 and (wrapped := int(np.count_nonzero(distinct < 0))):  # as int64, the largest came first
+        codes = codes.map(lambda part: (part - wrapped) % len(distinct))
+        values, sizes = np.roll(values, -wrapped), np.roll(sizes, -wrapped)
+    return Labels(codes, values, sizes)
 
 
 def _is_compact(span: int, n: int) -> bool:
@@ -118,6 +131,8 @@ def _tally(labels: Array, start: int, name: str) -> tuple[Array, list[tuple[np.n
     """A block's labels as int64; their distinct values and counts; and the type in which to show them."""
     xp = namespace(labels)
     kind: Any = bool if labels.dtype == xp.bool else np.uint64 if labels.dtype == xp.uint64 else np.int64
+    if xp.isdtype(labels.dtype, "complex floating") and labels.shape[0]:
+        raise _bad_label(name, complex(labels[0]), start)
     if xp.isdtype(labels.dtype, "real floating"):
         labels, kind = wide(labels), np.float64
         odd = nonzero((labels != xp.floor(labels)) | (xp.abs(labels) >= math.ldexp(1, 63)))

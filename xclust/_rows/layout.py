@@ -47,13 +47,15 @@ class Layout:
 
     def split(self, vector: Array, name: str, against: str = "X") -> Shards:
         """A vector from any library or device, cut into one piece for each block."""
+        if is_dask(vector):
+            from xclust._rows.remote import Remote, with_known_chunks
+
+            vector = with_known_chunks(vector)
         if vector.shape[0] != self.n_rows:
             raise ValueError(
                 f"{name} has {vector.shape[0]} values but {against} has {self.n_rows} rows; they must match."
             )
         if is_dask(vector) and not isinstance(self.anchors, Local):
-            from xclust._rows.remote import Remote
-
             return self.anchors.map(beside, Remote.of(vector.rechunk((self.lengths,)), for_computing))
         vector = vector.compute() if is_dask(vector) else vector
         bounds = pairwise(accumulate(self.lengths, initial=0))

@@ -83,9 +83,8 @@ def check_real(dtype: np.dtype, name: str) -> None:
 
 def _convert_objects(values: np.ndarray, name: str) -> np.ndarray:
     """Mixed and nullable DataFrames arrive as objects. Text is refused even if it spells a number."""
-    odd = {
-        kind for kind in set(map(type, values.flat)) if issubclass(kind, str | bytes) or not hasattr(kind, "__float__")
-    }
+    refused = str | bytes | np.complexfloating  # though they convert to float
+    odd = {kind for kind in set(map(type, values.flat)) if issubclass(kind, refused) or not hasattr(kind, "__float__")}
     if not odd:
         return values.astype(np.float64)
     cell = next(cell for cell, value in np.ndenumerate(values) if type(value) in odd)
@@ -96,8 +95,9 @@ def _convert_objects(values: np.ndarray, name: str) -> np.ndarray:
         raise ValueError(f"{name} has a missing value (NaN) in row {where}. Fill it in or drop the row.")
     if isinstance(value, str | bytes):
         raise ValueError(f"{name} has the text {value!r} in row {where}. Convert that column to numbers, or drop it.")
-    raise TypeError(
-        f"Each value of this argument must be a number, not a string or other non-number: {name} has {value!r} in row {where}."
+    raise TypeError(  # in words that scikit-learn's checks look for
+        f"{name} has {value!r} in row {where}. This argument must be free of any string or other value that is not "
+        "a real number."
     )
 
 
@@ -115,6 +115,8 @@ def check_matrix_shape(shape: tuple[int, ...], name: str = "X") -> None:
 
 def as_vector(values: Array, name: str) -> Array:
     """One value for each row; a single column counts."""
+    if isinstance(values, np.ndarray):  # a column of np.matrix would stay 2-D, and not every library has float16
+        values = np.asarray(values, np.float32 if values.dtype == np.float16 else None)
     if values.ndim == 2 and values.shape[1] == 1:
         return values[:, 0]
     if values.ndim != 1:

@@ -21,8 +21,6 @@ def pack(attributes: dict[str, Any]) -> dict[str, Any]:
     attributes = {name: _plain(value) for name, value in attributes.items()}
     if hasattr(attributes["init"], "columns"):
         attributes["init"] = np.asarray(attributes["init"])
-    if attributes.get("history_") is not None:
-        attributes["history_"] = [tuple(map(_plain, step)) for step in attributes["history_"]]
     generator, stored_generator = attributes["random_state"], None
     if isinstance(generator, np.random.Generator):
         stored_generator = "Generator", generator.bit_generator.state
@@ -53,6 +51,10 @@ def unpack(state: dict[str, Any]) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
     if is_dask(value):
         value = value.compute()
     return np.asarray(to_host(value)) if is_array(value) else value
