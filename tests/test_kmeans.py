@@ -13,7 +13,7 @@ from xclust.kmeans import _pruning
 
 @pytest.fixture
 def pruned(monkeypatch):
-    monkeypatch.setattr(_pruning, "_LEAST_WORK", 0)
+    monkeypatch.setattr(_pruning, "candidates_pay", lambda block, k: True)
 
 
 def distinct_rows(X, k):
@@ -75,12 +75,14 @@ def test_weighted_steps(backend, kind, decades, metric):
 def test_pruning_starts_by_itself_and_spares_centres(backend, monkeypatch):
     nearest_among, shares = _pruning.nearest_among, []
 
-    def counting(block, centers, tiles, candidates, previous):
+    def counting(block, centers, tiles, candidates, *rest):
         shares.append(int(block.xp.count_nonzero(candidates)) / (tiles.shape[0] * centers.shape[0]))
-        return nearest_among(block, centers, tiles, candidates, previous)
+        return nearest_among(block, centers, tiles, candidates, *rest)
 
     monkeypatch.setattr(_pruning, "nearest_among", counting)
-    X, _ = make("uniform", 9000, 3, 2)
+    if backend.is_gpu:  # where it pays only on far more rows
+        monkeypatch.setattr(_pruning, "candidates_pay", lambda block, k: True)
+    X, _ = make("uniform", 11_000, 3, 2)
     check_steps(backend, X, X[:100], max_iter=8)
     assert min(shares) < 0.5
 

@@ -1,0 +1,160 @@
+"""The conventions of scikit-learn, and fitted models that travel between libraries and releases."""
+
+import io
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import ClusterMixin, clone, is_clusterer
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import estimator_checks_generator
+
+import xclust
+from tests import published, reference
+from tests.backends import BACKENDS
+from tests.datasets import make
+from xclust import KMeans
+
+X, _ = make("blobs", 90, 3, 3)
+EXCUSED = {
+    "check_sample_weight_equivalence_on_dense_data": "Weighted and repeated rows draw different seeds, as in its own.",
+}
+
+
+class Checked(KMeans, ClusterMixin):
+    """scikit-learn keeps its clustering checks for the heirs of its mixin."""
+
+
+with pytest.warns(UserWarning, match="does not inherit from"):
+    CHECKS = list(estimator_checks_generator(Checked(3, random_state=0)))
+CHECKS = [(model, check) for model, check in CHECKS if check.func.__name__ not in EXCUSED]
+
+
+@pytest.mark.filterwarnings("ignore:Only . of the . clusters")
+@pytest.mark.parametrize(("model", "check"), CHECKS, ids=lambda value: getattr(value, "func", type(value)).__name__)
+def test_scikit_learns_checks(model, check):
+    check(model)
+
+
+def test_the_clustering_checks_are_among_them():
+    assert is_clusterer(KMeans())
+    assert "check_clustering" in {check.func.__name__ for _, check in CHECKS}
+
+
+def test_weights_act_as_repeats_from_a_given_start(backend):
+    weights = np.arange(90) % 4
+    weighted = KMeans(3, init=X[1:4]).fit(backend.array(X), sample_weight=weights)
+    repeated = KMeans(3, init=X[1:4]).fit(backend.array(X.repeat(weights, axis=0)))
+    assert (weighted.inertia_, weighted.n_iter_) == (pytest.approx(repeated.inertia_), repeated.n_iter_)
+
+
+def test_clone_and_parameters(backend):
+    model = KMeans(3, init=backend.array(X[:3]), tol=0).fit(backend.array(X))
+    copy = clone(model)
+    assert not hasattr(copy, "labels_")
+    assert repr(copy) == "KMeans(n_clusters=3, init=<array of shape (3, 3)>, tol=0)"
+    assert copy.fit(backend.array(X)).inertia_ == model.inertia_
+    with pytest.raises(ValueError, match="'k'"):
+        model.set_params(k=2)
+
+
+def test_new_parameters_wait_for_the_next_fit():
+    model = KMeans(3, random_state=0).fit(X)
+    np.testing.assert_array_equal(model.set_params(metric="cosine", n_clusters=2).predict(X), model.labels_)
+
+
+def test_pipeline_and_grid_search():
+    pipeline = make_pipeline(StandardScaler(), KMeans(3, random_state=0))
+    expected = KMeans(3, random_state=0).fit_predict(StandardScaler().fit_transform(X))
+    np.testing.assert_array_equal(pipeline.fit_predict(X), expected)
+    assert pipeline.get_feature_names_out().tolist() == ["kmeans0", "kmeans1", "kmeans2"]
+    search = GridSearchCV(pipeline, {"kmeans__n_clusters": [1, 4]}, cv=2, error_score="raise").fit(X)
+    assert search.best_params_ == {"kmeans__n_clusters": 4}
+
+
+@pytest.mark.parametrize("method", ["predict", "transform", "score"])
+def test_misuse(method):
+    frame = pd.DataFrame(X, columns=list("abc"))
+    with pytest.raises(NotFittedError):
+        getattr(KMeans(), method)(X)
+    use = getattr(KMeans(2, random_state=0).fit(frame), method)
+    with pytest.raises(ValueError, match="2 features"):
+        use(X[:, :2])
+    with pytest.raises(ValueError, match="feature names"):
+        use(frame[list("cba")])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("other", ["numpy", "strict", "torch"])
+def test_the_centres_go_to_the_data(backend, other, metric):
+    for fitted_on, used_on in [(backend, BACKENDS[other]), (BACKENDS[other], backend)]:
+        model = KMeans(3, init=X[:3], metric=metric).fit(fitted_on.array(X))
+        for dtype in ("float32", "float64"):
+            labels = used_on.host(model.predict(used_on.array(X, dtype)))
+            np.testing.assert_array_equal(labels, fitted_on.host(model.labels_))
+        assert used_on.host(model.transform(used_on.array(X[:1]))).shape == (1, 3)
+        assert model.score(used_on.array(X)) == pytest.approx(-model.inertia_)
+
+
+def test_rows_far_from_the_centres(backend):
+    model, far = KMeans(3, init=X[:3]).fit(X), np.r_[X[:5], 1e6 + X]
+    squares = reference.squares_to(far, model.cluster_centers_)
+    reference.assert_nearest(backend.host(model.predict(backend.array(far))), squares)
+    np.testing.assert_allclose(backend.host(model.transform(backend.array(far))), np.sqrt(squares), rtol=1e-5)
+
+
+def test_centres_beyond_the_range_of_the_rows(backend):
+    model = KMeans(2, init=[[-3e30], [1e30]]).fit([[-3e30], [1e30]])
+    assert backend.host(model.predict(backend.column([-1, 1], "float32"))).tolist() == [1, 1]
+
+
+class PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module, name):
+        assert (module, name) == ("xclust", "KMeans") or module in ("numpy", "numpy._core.multiarray")
+        return super().find_class(module, name)
+
+
+def reopened(model):
+    return PlainUnpickler(io.BytesIO(pickle.dumps(model, 4))).load()
+
+
+@pytest.mark.parametrize("init", ["array", "list of rows", "frame"])
+def test_pickles_hold_builtins_and_numpy_alone(backend, init):
+    start = {"array": backend.array(X[:3]), "frame": pd.DataFrame(X[:3])}
+    start["list of rows"] = list(BACKENDS["torch"].array(X[:3]))
+    model = KMeans(np.int64(3), init=start[init], metric="cosine", keep_history=True).fit(backend.array(X))
+    copy = reopened(model)
+    assert vars(copy).keys() == vars(model).keys()
+    np.testing.assert_array_equal(copy.cluster_centers_, backend.host(model.cluster_centers_))
+    np.testing.assert_array_equal(copy.history_[-1].labels, backend.host(model.history_[-1].labels))
+    np.testing.assert_array_equal(copy.predict(X), backend.host(model.labels_))
+    assert copy.fit(X).inertia_ == pytest.approx(model.inertia_)
+
+
+@pytest.mark.parametrize(
+    "generator",
+    [np.random.default_rng, np.random.RandomState, lambda seed: np.random.Generator(np.random.Philox(seed))],
+)
+def test_a_pickled_generator_goes_on_where_it_was(generator):
+    model = KMeans(12, refine=False, random_state=generator(5)).fit(X)
+    np.testing.assert_array_equal(reopened(model).fit(X).cluster_centers_, model.fit(X).cluster_centers_)
+
+
+def test_format_1_keeps_opening():
+    """The file holds this model, fitted to the rows 0, 2, 10 and 12. It must never be written again."""
+    model = PlainUnpickler(io.BytesIO((published.DATA / "kmeans_format_1.pickle").read_bytes())).load()
+    assert model.get_params()["init"] == [[0], [9]]
+    assert (model.cluster_centers_.tolist(), model.inertia_, model.n_iter_) == ([[1], [11]], 4, 2)
+    assert model.history_[0].labels.tolist() == [0, 0, 1, 1]
+    assert model.predict([[4], [7]]).tolist() == [0, 1]
+    assert model.random_state.random() == np.random.default_rng(0).random()
+    assert model.fit([[0], [4], [10]]).inertia_ == 8
+
+
+def test_a_newer_format_is_refused():
+    with pytest.raises(ValueError, match="newer xclust"):
+        xclust.KMeans().__setstate__(KMeans().__getstate__() | {"format": 99})

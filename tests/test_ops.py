@@ -1,0 +1,113 @@
+"""Each primitive against plain NumPy. array-api-strict runs the standard bodies, the other backends the native ones."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+import xclust
+from tests import reference
+from tests.datasets import make
+from xclust._backend import ops
+from xclust._backend.block import Block
+from xclust._backend.distances import distances, square_bounds
+from xclust._backend.groups import Groups, Pairs
+from xclust._backend.nearest import nearest
+from xclust._backend.pairs import reduce_distances
+from xclust._backend.sums import squared_residuals, sum_by_label, sum_moves
+
+PLAIN = {"sum": np.sum, "min": np.min, "max": np.max}
+
+
+def reduced(values, how, axis=0):
+    return PLAIN[how](values, axis=axis, initial=ops.NEUTRAL[how])
+
+
+def block_of(backend, X):
+    data = backend.array(X)
+    return Block(data, data.dtype, norms=backend.array(np.square(X, dtype=float).sum(axis=1)))
+
+
+@pytest.mark.parametrize("index", [[], [3], [4, 0, 4, 2]])
+@pytest.mark.parametrize("shape", [(5,), (5, 2)])
+def test_take_and_put(backend, index, shape):
+    values, positions = np.arange(1.0, 1 + math.prod(shape)).reshape(shape), backend.array(index, "int64")
+    taken = ops.take(backend.array(values), positions)
+    np.testing.assert_array_equal(backend.host(taken), values[index])
+    result = backend.host(ops.put(backend.array(values), positions, -taken))
+    values[index] *= -1
+    np.testing.assert_array_equal(result, values)
+
+
+@pytest.mark.parametrize(("n", "k"), [(0, 3), (1, 1), (500, 7), (500, 2**15 - 1), (500, 2**15 + 9)])
+def test_sort_and_count_labels(backend, n, k):
+    labels = k - 1 - np.random.default_rng(0).integers(min(k, 40), size=n)
+    order = backend.host(ops.sort_labels(backend.array(labels), k))
+    np.testing.assert_array_equal(order, np.argsort(labels, kind="stable"))
+    np.testing.assert_array_equal(
+        backend.host(ops.count_labels(backend.array(labels), k)), np.bincount(labels, minlength=k)
+    )
+
+
+@pytest.mark.parametrize("how", PLAIN)
+@pytest.mark.parametrize("lengths", [[0, 0], [1], [0, 3, 1, 0, 0, 8, 0], [301, 0, 2]])
+def test_reductions(backend, how, lengths):
+    rng, k = np.random.default_rng(0), len(lengths)
+    values, labels = rng.normal(size=(sum(lengths), 2)), np.repeat(np.arange(k), lengths)
+    expected = np.array([reduced(values[labels == label], how) for label in range(k)])
+    np.testing.assert_allclose(
+        backend.host(ops.reduce_runs(backend.array(values), backend.array(lengths), how)), expected
+    )
+    order = rng.permutation(len(labels))
+    found = ops.reduce_by_label(backend.array(values[order, 0]), backend.array(labels[order]), k, how)
+    np.testing.assert_allclose(backend.host(found), expected[:, 0])
+
+
+@pytest.mark.parametrize("p", [1, 2, 3, math.inf])
+@pytest.mark.parametrize("kind", ["blobs", "repeated", "nearly repeated", "tight and far"])
+def test_distances(backend, kind, p):
+    X = make(kind, 120, 24, 5)[0].reshape(2, 60, 24)
+    expected = np.stack([cdist(rows[:20], rows, "minkowski", p=p) for rows in X])
+    found = backend.host(distances(backend.array(X[:, :20]), backend.array(X), p))
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-7 * abs(X).max())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", ["offset", "repeated", "tiny"])
+def test_row_primitives(backend, kind, dtype):
+    X, _ = make(kind, 300, 24, 4, dtype)
+    rng, block, array = np.random.default_rng(0), block_of(backend, X), backend.array
+    centers, labels, offsets = X[:70].astype(float), rng.integers(70, size=300), rng.random(70) * X.var(dtype=float)
+    squares, index, weights = reference.squares_to(X, centers), rng.permutation(300), rng.random(300)
+    with xclust.config_context(working_memory=0.5):
+        lower, upper = map(backend.host, square_bounds(block, slice(0, 300), array(centers)))
+        assert ((lower <= squares) & (squares <= upper)).all()
+        residuals = backend.host(squared_residuals(block, array(centers), array(labels)))
+        np.testing.assert_allclose(residuals, squares[np.arange(300), labels], rtol=1e-12)
+        sums = backend.host(sum_by_label(block, array(labels), 72, array(weights)))
+        np.testing.assert_allclose(sums, (np.eye(72)[labels].T * weights) @ np.c_[X, np.ones(300)], rtol=1e-9)
+        moves = sum_moves(block, array(index), array(labels[index]), array(labels[index] // 2), 72, array(weights))
+        expected = (np.eye(72)[labels // 2].T * weights) @ np.c_[X, np.ones(300)]
+        assert (abs(sums + backend.host(moves) - expected) <= 1e-9 * abs(expected).max(axis=0)).all()
+        found, upper = map(backend.host, nearest(block, array(centers)))
+        np.testing.assert_array_equal(found, squares.argmin(axis=1))
+        assert (upper >= np.sqrt(squares.min(axis=1))).all()
+        squares[np.arange(300), labels] = np.inf
+        found = nearest(block, array(centers), array(offsets), array(labels)).labels
+        reference.assert_nearest(backend.host(found), squares + offsets)
+
+
+@pytest.mark.parametrize(("how", "p"), [("sum", 2), ("sum", 1), ("min", 2), ("max", 2)])
+@pytest.mark.parametrize("sizes", [[150, 0, 1, 70, 65], [2, 0, 1, 3]], ids=["within groups", "across groups"])
+def test_reduce_distances(backend, how, p, sizes):
+    X, _ = make("blobs", 300, 3, 4, "float64")
+    rng, owner = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    centers, mask = rng.normal(size=(len(sizes), 3)), rng.random((len(sizes), 300)) < 0.4
+    offsets = X[: len(owner)] - centers[owner]
+    groups = Groups(*map(backend.array, (offsets, (offsets**2).sum(axis=1), centers)), np.array(sizes))
+    with xclust.config_context(working_memory=1):
+        found = reduce_distances(block_of(backend, X), Pairs.where(backend.array(mask)), groups, how, p)
+    table = cdist(X[: len(owner)], X, "minkowski", p=p)
+    expected = np.stack([reduced(table[owner == group], how) for group in range(len(sizes))])
+    np.testing.assert_allclose(backend.host(found), expected[mask], rtol=1e-9, atol=1e-12)
