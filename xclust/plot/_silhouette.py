@@ -1,0 +1,146 @@
+"""The silhouette plot."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xclust._backend.arrays import Array, from_host, namespace, to_host
+from xclust._backend.ops import nonzero, sort_labels, take, wide
+from xclust._backend.tiles import join
+from xclust._rows.clustering import Clustering, open_clustering
+from xclust._rows.shards import Shards
+from xclust._rows.validation import as_numbers, as_vector, check_metric
+from xclust.indices.silhouette import METRICS, silhouettes
+from xclust.plot._axes import one_panel, require_matplotlib
+from xclust.plot._style import INK, LITERAL, PALETTE, colors, names
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_PROFILES = 40
+_N_QUANTILES = 200  # in a profile
+_N_NAMES = 15  # along a ranking
+
+
+def silhouette(
+    X: Any,
+    labels: Any,
+    *,
+    metric: str = "euclidean",
+    noise_label: Any = None,
+    values: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the sorted silhouettes of each cluster, and the mean over all rows.
+
+    A cluster's band is as thick as its share of the rows, but never too thin to be seen and named. More than 40
+    clusters are ranked by their means instead, each with its range and its middle half.
+
+    Parameters
+    ----------
+    X, labels, metric, noise_label
+        As in `xclust.silhouette_samples`.
+    values : array of shape (n_samples,), optional
+        The result of `xclust.silhouette_samples`, if it is at hand.
+    ax : matplotlib Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import xclust
+    >>> ax = xclust.plot.silhouette([[0], [2], [10], [12]], ["low", "low", "high", "high"])
+    >>> [text.get_text() for text in ax.get_yticklabels() + ax.get_legend().get_texts()]
+    ['high', 'low', 'mean 0.798']
+    """
+    require_matplotlib()
+    metric = check_metric(metric, METRICS)
+    with open_clustering(X, labels, metric, noise_label) as clustering:
+        clustering.check_defined("The silhouette")
+        scores = silhouettes(clustering, metric) if values is None else _import_values(clustering, values)
+        sizes, texts = clustering.labels.sizes, names(clustering.labels.values)
+        means = to_host(clustering.by_cluster(scores)) / sizes
+        has_profiles = clustering.k <= _MOST_PROFILES
+        levels = (np.arange(_N_QUANTILES) + 0.5) / _N_QUANTILES if has_profiles else np.array([0.25, 0.75])
+        quantiles = _quantiles(clustering, scores, np.r_[0, levels, 1])
+
+    ax = one_panel(ax, (5.6, max(4.4, 0.22 * clustering.k) if has_profiles else 4.4))
+    if has_profiles:
+        _draw_profiles(ax, quantiles, sizes, texts)
+    else:
+        _draw_ranking(ax, quantiles, means, texts)
+    mean = means @ sizes / clustering.n
+    ax.axvline(0, color=INK, linewidth=0.6)
+    ax.axvline(mean, color=INK, linewidth=1.2, linestyle="--", label=f"mean {mean:.3f}", gid="mean")
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, borderaxespad=0, frameon=False, fontsize="small")
+    n_noise = clustering.whole.n_rows - clustering.n
+    ax.set_xlabel(f"Silhouette ({n_noise:,} noise rows left out)" if n_noise else "Silhouette")
+    ax.spines["left"].set_visible(False)
+    ax.tick_params(axis="y", length=0)
+    return ax
+
+
+def _import_values(clustering: Clustering, values: Any) -> Shards:
+    """The user's silhouettes, beside the rows that are not noise."""
+    parts = clustering.whole.split(as_vector(as_numbers(values, "values"), "values"), "values").map(wide)
+    parts = parts if clustering.kept is None else parts.map(take, clustering.kept)
+    if bad := parts.reduce(_out_of_range):
+        raise ValueError(
+            f"values holds {bad[0]:g}, but silhouettes lie from -1 to 1. "
+            "Pass the result of silhouette_samples, with the same noise_label."
+        )
+    return parts
+
+
+def _out_of_range(values: Array) -> list[float]:
+    """The first value that cannot be a silhouette, if any."""
+    rows = nonzero(~(namespace(values).abs(values) <= 1))
+    return [float(values[int(rows[0])])] if rows.shape[0] else []
+
+
+def _quantiles(clustering: Clustering, scores: Shards, levels: np.ndarray) -> np.ndarray:
+    """For each cluster, the scores found at the given fractions of its sorted rows."""
+    k, sizes = clustering.k, clustering.labels.sizes[:, None]
+    ranks = np.cumsum(sizes, axis=0) - sizes + np.minimum(levels * sizes, sizes - 1).astype(np.int64)
+
+    def at_ranks(values: Array, codes: Array) -> np.ndarray:
+        order = namespace(values).argsort(values, stable=False)
+        order = take(order, sort_labels(take(codes, order), k))
+        return to_host(take(values, take(order, from_host(ranks, order))))
+
+    [quantiles] = scores.pool(join).collect(at_ranks, clustering.labels.codes.pool(join))
+    return quantiles
+
+
+def _draw_profiles(ax: Axes, quantiles: np.ndarray, sizes: np.ndarray, texts: list[str]) -> None:
+    k = len(sizes)
+    heights = np.maximum(sizes / sizes.sum(), min(0.025, 1 / k))
+    gap = min(0.025, 0.5 / k)
+    tops = np.cumsum(heights + gap) - heights
+    for profile, top, height, color in zip(quantiles, tops, heights, colors(np.arange(k)), strict=True):
+        edges = np.linspace(top, top + height, len(profile) + 1)
+        # The outline keeps a thin tail of badly placed rows in sight.
+        style = {"facecolor": color, "edgecolor": color, "linewidth": 0.5}
+        ax.stairs(profile[::-1], edges, orientation="horizontal", fill=True, gid="profile", **style)
+    ax.set_yticks(tops + heights / 2, texts, **LITERAL)
+    ax.set(ylabel="Cluster", ylim=(tops[-1] + heights[-1] + gap, 0))
+
+
+def _draw_ranking(ax: Axes, quantiles: np.ndarray, means: np.ndarray, texts: list[str]) -> None:
+    k, order = len(means), np.argsort(-means, kind="stable")
+    least, lower, upper, greatest = quantiles[order].T
+    ranks = np.arange(k)
+    # Lines, which a renderer never thins to nothing as it would a filled band of less than a pixel.
+    width = max(0.5, 0.7 * ax.bbox.height * 72 / ax.figure.dpi / k)
+    for left, right, color, label in [(least, greatest, "#C4E5F6", "range"), (lower, upper, "#5FA8D3", "middle half")]:
+        ax.hlines(ranks, left, right, color=color, linewidth=width, rasterized=k > 2000, gid=label)
+        ax.plot([], [], color=color, linewidth=5, label=label)
+    ax.plot(means[order], ranks, color=PALETTE[0], label="cluster mean", gid="cluster mean")
+    named = np.linspace(0, k - 1, _N_NAMES).round().astype(int)
+    ax.set_yticks(named, [texts[code] for code in order[named]], **LITERAL)
+    ax.set(ylabel=f"{k:,} clusters, best first", ylim=(1.02 * k - 1, -0.02 * k))
