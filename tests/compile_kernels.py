@@ -10,7 +10,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from xclust._backend.block import Block
-from xclust._backend.fused import nearest, pairs, product, rows
+from xclust._backend.fused import nearest, pairs, rows, sums
 from xclust._backend.groups import Groups, Pairs
 
 
@@ -20,12 +20,13 @@ def launch_all(width, k):
     groups = Groups(block.data, vector, centers[:1], np.array([256]))
     listed = Pairs(index, index, np.array([256]))
     table = torch.zeros(2, k)
-    nearest.nearest_among(block, centers, index.view(2, 128), table > 0, index, vector, table)
+    nearest.nearest_among(block, centers, index.view(2, 128), table > 0, vector, index, vector, table)
     nearest.nearest(block, centers, centers[:, 0], index)
     pairs._products(block, listed, groups, "sum")
     if width == 384:
         rows.squared_residuals(block, centers, index)
-        rows.sum_runs(block, index, vector.double(), index)
+        sums.sum_runs(block, index, vector.double(), index)
+        sums.sum_moves(block, index, index, index, k, vector.double(), centers.new_ones(width + 1))
         pairs._products(block, listed, groups, "min")
         pairs._products(block, listed, groups, "squares")
         pairs._differences(block, listed, groups, "sum", 2)
@@ -35,7 +36,6 @@ def main(capability, limit):
     target = GPUTarget("cuda", capability, 32)
     driver = SimpleNamespace(get_current_target=lambda: target, get_current_device=int, get_current_stream=int)
     triton.runtime.driver.set_active(driver)
-    product.shared_memory = lambda device: limit
     run = JITFunction.run
 
     def compile_only(self, *args, warmup, **options):
@@ -44,7 +44,7 @@ def main(capability, limit):
         assert shared <= limit
 
     JITFunction.run = compile_only
-    for width, k in [(3, 16), (192, 256), (384, 256), (1000, 256)]:
+    for width, k in [(3, 16), (384, 256)]:
         launch_all(width, k)
 
 

@@ -42,8 +42,6 @@ def pytest_generate_tests(metafunc):
 def _using(backend, monkeypatch):
     if backend.stays_in_torch:
         monkeypatch.setattr(fused, "can_launch", lambda device: True)
-    if backend.name == "interpreter":
-        monkeypatch.setattr(fused.load("product"), "shared_memory", lambda device: 227 * 1024)
     if backend.name == "cuda":
         assert fused.can_launch("cuda:0")
     with xclust.config_context(fused_kernels=backend.fused):

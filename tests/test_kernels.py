@@ -11,7 +11,7 @@ import xclust
 from tests import reference
 from tests.datasets import make
 from xclust._backend.nearest import nearest
-from xclust._backend.sums import squared_residuals, sum_by_label
+from xclust._backend.sums import squared_residuals, sum_by_label, sum_moves
 from xclust._rows.rows import open_rows
 from xclust.indices import _search, silhouette
 from xclust.kmeans import _pruning
@@ -35,12 +35,15 @@ def test_row_primitives(kernel_backend, kind, d, metric):
         sums = kernel_backend.host(sum_by_label(block, array(labels), 3, array(weights)))
         expected = (np.eye(3)[labels].T * weights) @ np.c_[exact, np.ones(333)]
         np.testing.assert_allclose(sums, expected, rtol=1e-9, atol=1e-12 * abs(exact).max())
+        moves = kernel_backend.host(sum_moves(block, None, array(labels), array(exclude % 3), 3, array(weights)))
+        expected = (np.eye(3)[exclude % 3].T * weights) @ np.c_[exact, np.ones(333)]
+        np.testing.assert_allclose(sums + moves, expected, rtol=1e-9, atol=1e-12 * abs(exact).max())
         residuals = kernel_backend.host(squared_residuals(block, array(centers), array(exclude)))
         np.testing.assert_allclose(residuals, squares[np.arange(333), exclude], rtol=1e-9, atol=1e-28)
 
         found, upper = map(kernel_backend.host, nearest(block, array(centers)))
         reference.assert_nearest(found, squares)
-        assert (upper >= squares.min(axis=1)).all()
+        assert (upper >= np.sqrt(squares.min(axis=1))).all()
         squares[np.arange(333), exclude] = np.inf
         found = nearest(block, array(centers), array(offsets), array(exclude)).labels
         reference.assert_nearest(kernel_backend.host(found), squares + offsets)
@@ -48,7 +51,7 @@ def test_row_primitives(kernel_backend, kind, d, metric):
 
 @pytest.mark.parametrize(("kind", "d", "k"), [("uniform", 2, 40), ("blobs", 70, 9), ("heavy tails", 20, 135)])
 def test_pruned_iterations(kernel_backend, monkeypatch, kind, d, k):
-    monkeypatch.setattr(_pruning, "_LEAST_WORK", 0)
+    monkeypatch.setattr(_pruning, "candidates_pay", lambda block, k: True)
     X, _ = make(kind, 700, d, 5)
     model = xclust.KMeans(k, init=X[:k], max_iter=6, tol=0)
     expected = model.fit(X.astype(np.float64)).labels_
@@ -84,7 +87,7 @@ def test_dunn(kernel_backend, monkeypatch, kind, d, between, within):
     assert value == pytest.approx(reference.dunn(X, labels, between, within), rel=1e-4)
 
 
-@pytest.mark.parametrize(("capability", "kibibytes"), [(80, 163), (89, 99), (90, 227)])
+@pytest.mark.parametrize(("capability", "kibibytes"), [(80, 99), (90, 227)])
 def test_kernels_compile_and_fit_shared_memory(capability, kibibytes):
     pytest.importorskip("triton")
     command = [sys.executable, "-m", "tests.compile_kernels", str(capability), str(kibibytes * 1024)]

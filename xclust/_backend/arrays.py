@@ -58,6 +58,22 @@ def to_host(array: Array) -> np.ndarray:
     return np.from_dlpack(xp.asarray(array, device=xp.__array_namespace_info__().default_device()), device="cpu")
 
 
+class Delivery:
+    """A small array on its way to the host. While it `is_pending`, work queued after it does not delay it."""
+
+    def __init__(self, array: Array) -> None:
+        self.is_pending = bool(getattr(array, "is_cuda", False))
+        self._array = array.to("cpu", non_blocking=True) if self.is_pending else array
+        self._arrival = sys.modules["torch"].cuda.Event() if self.is_pending else None
+        if self._arrival is not None:
+            self._arrival.record()
+
+    def wait(self) -> np.ndarray:
+        if self._arrival is not None:
+            self._arrival.synchronize()
+        return to_host(self._array)
+
+
 def for_computing(array: Array) -> Array:
     """A free view of the array in the library that computes fastest on its memory.
 
@@ -142,7 +158,7 @@ def memory_budget(like: Array) -> int:
     """The bytes that temporary arrays may take on the device of `like`."""
     mebibytes = get_config().working_memory
     if mebibytes is not None:
-        return int(mebibytes * 2**20)
+        return max(int(mebibytes * 2**20), 1024)
     if not on_gpu(like):
         return 2**30
     return max(2**30, _gpu_memory(like.device.id if is_cupy_array(like) else like.device) // 16)

@@ -10,19 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._backend import fused
-from xclust._backend.arrays import Array, from_host, namespace, to_host
+from xclust._backend.arrays import Array, from_host, namespace, on_gpu, to_host
 from xclust._backend.block import Block
 from xclust._backend.distances import expanded_squares, paired_squares, product_error
-from xclust._backend.ops import arange, cast, full, matmul, nonzero, put, squared_norms, take
+from xclust._backend.ops import arange, at_least, cast, full, matmul, nonzero, put, squared_norms, take
 from xclust._backend.tiles import join, map_rows, map_tiles, row_tiles, similar_batches, tile_bytes
 
 TILE_ROWS = 128  # rows that share a list of candidates
+MARGIN = 1 + 2.0**-14  # leaves room for the rounding of a few hundred additions to a bound
 _UNSETTLED = -1
 
 
 class Nearest(NamedTuple):
     labels: Array
-    upper: Array  # an upper bound on each row's squared distance to that centre
+    upper: Array  # at least MARGIN times each row's distance to that centre
 
 
 def nearest(block: Block, centers: Array, offsets: Array | None = None, exclude: Array | None = None) -> Nearest:
@@ -51,20 +52,18 @@ def nearest(block: Block, centers: Array, offsets: Array | None = None, exclude:
 
 
 def nearest_among(
-    block: Block, centers: Array, tiles: Array, candidates: Array, previous: Nearest
+    block: Block, centers: Array, tiles: Array, candidates: Array, known: Nearest, reference: Array, minima: Array
 ) -> tuple[Nearest, Array]:
     """`nearest` for tiles of rows, each with a mask of the centres that can be nearest to any of its rows.
 
-    `tiles` and `previous` have the shape (n_tiles, TILE_ROWS), `candidates` (n_tiles, k). A tile with a single
-    candidate keeps its previous result. Also returns, for each tile and centre, a lower bound on the least
-    |x - centre|^2 - previous.upper over the tile's rows: -inf where it was not computed.
+    `tiles`, `known` and `reference` have the shape (n_tiles, TILE_ROWS); `candidates` and `minima` (n_tiles, k).
+    A tile with a single candidate keeps what is `known`. For the others, and at least their candidates, `minima` is
+    refreshed with a lower bound on the least distance less `reference`. `known` and `minima` may be overwritten.
     """
-    xp, k = block.xp, centers.shape[0]
-    labels, upper = (xp.asarray(array, copy=True) for array in previous)
-    minima = full(candidates.shape, -math.inf, upper)
+    xp, k, (labels, upper) = block.xp, centers.shape[0], known
     if _suits_kernel(block, centers):
-        fused.load("nearest").nearest_among(block, centers, tiles, candidates, labels, upper, minima)
-        return Nearest(labels, upper), minima
+        fused.load("nearest").nearest_among(block, centers, tiles, candidates, reference, labels, upper, minima)
+        return known, minima
     screen = _Screen.of(block, centers, None)
     counts = to_host(xp.count_nonzero(candidates, axis=1))
     active = np.flatnonzero(counts > 1)
@@ -80,7 +79,9 @@ def nearest_among(
             lists = xp.broadcast_to(arange(k, tiles), lists.shape)
         scores = (screen if count == k else screen.among(lists)).scores(rows)
         slots, bound = screen.choose(scores, norms)
-        scores += ((1 - screen.error) * norms - take(previous.upper, which))[:, None, :]
+        scores += (1 - screen.error) * norms[:, None, :]
+        scores = xp.sqrt(at_least(scores, 0.0))
+        scores -= take(reference, which)[:, None, :]
         found = take(xp.reshape(lists, (-1,)), xp.abs(slots) + count * arange(len(batch), tiles)[:, None])
         cells, least = which[:, None] * k + lists, xp.min(scores, axis=2)
         return which, xp.where(slots < 0, slots, found), bound, xp.reshape(cells, (-1,)), xp.reshape(least, (-1,))
@@ -89,7 +90,7 @@ def nearest_among(
     job_bytes = block.itemsize * (TILE_ROWS * (block.n_features + 2 * count) + (count < k) * count * block.n_features)
     parts = map_tiles(assign, similar_batches([count], job_bytes, block.data), block.data)
     if not parts:
-        return previous, minima
+        return known, minima
     which, found, bound, cells, least = (join(column) for column in zip(*parts, strict=True))
     found = xp.reshape(found, (-1,))
     close = nonzero(found == _UNSETTLED)
@@ -97,6 +98,14 @@ def nearest_among(
     found = xp.reshape(put(found, close, _settle(block, rows, centers)), bound.shape)
     minima = xp.reshape(put(xp.reshape(minima, (-1,)), cells, least), minima.shape)
     return Nearest(put(labels, which, found), put(upper, which, bound)), minima
+
+
+def candidates_pay(block: Block, k: int) -> bool:
+    """Whether `nearest_among` can save more than its extra steps cost."""
+    work = len(block) * k * (block.n_features + 16)
+    if block.is_fused:  # the kernel takes 128 centres at a time, at nearly the speed at which it reads the rows
+        return k > 128 and work + 112 * len(block) * k >= 2e11
+    return k > 1 and work >= (1e10 if on_gpu(block.data) else 2e7)
 
 
 class _Screen(NamedTuple):
@@ -127,7 +136,8 @@ class _Screen(NamedTuple):
         contenders = cast(scores <= (upper - own)[..., None, :], scores.dtype)
         slots = cast(arange(scores.shape[-2], scores), scores.dtype)
         tally = matmul(xp.stack([xp.ones_like(slots), slots]), contenders)
-        return Nearest(cast(xp.where(tally[..., 0, :] == 1, tally[..., 1, :], float(_UNSETTLED)), xp.int64), upper)
+        labels = cast(xp.where(tally[..., 0, :] == 1, tally[..., 1, :], float(_UNSETTLED)), xp.int64)
+        return Nearest(labels, MARGIN * xp.sqrt(upper))
 
 
 def _upper_bound(lower: Array, norms: Array, error: float) -> Array:

@@ -34,10 +34,13 @@ def full(shape: int | tuple[int, ...], value: float, like: Array, dtype: Any = N
     return namespace(like).full(shape, value, dtype=like.dtype if dtype is None else dtype, device=like.device)
 
 
+def flat(array: Array) -> Array:
+    return array if array.ndim == 1 else namespace(array).reshape(array, (-1,))
+
+
 def nonzero(mask: Array) -> Array:
     """The positions that are true in the flattened mask."""
-    xp = namespace(mask)
-    return xp.nonzero(mask if mask.ndim == 1 else xp.reshape(mask, (-1,)))[0]
+    return namespace(mask).nonzero(flat(mask))[0]
 
 
 def take(array: Array, index: Array | slice) -> Array:

@@ -1,13 +1,14 @@
 """Primitives that read each row once, in float64: sums by label, and distances to one centre each."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from xclust._backend import fused
-from xclust._backend.arrays import Array, to_host
+from xclust._backend.arrays import Array, namespace, to_host
 from xclust._backend.block import Block
-from xclust._backend.ops import arange, cast, full, sort_labels, squared_norms, take
+from xclust._backend.ops import arange, cast, flat, full, nonzero, sort_labels, squared_norms, take
 from xclust._backend.tiles import map_rows, map_tiles, tile_bytes
 
 _LABELS_PER_TILE = 32
@@ -29,23 +30,48 @@ def squared_residuals(block: Block, centers: Array | None = None, labels: Array 
     return map_rows(measure, len(block), 16 * block.n_features, block.data)
 
 
-def sum_by_label(
-    block: Block, labels: Array, k: int, weights: Array | None = None, index: Array | None = None
-) -> Array:
-    """For each label the weighted sum of its rows, with the sum of the weights as a last column.
+class Runs(NamedTuple):
+    """Positions in the order of their labels: those of label j are `index[bounds[j] : bounds[j + 1]]`."""
 
-    With `index`, `labels[i]` and `weights[i]` belong to row `index[i]`, and rows may repeat. The order of the
-    additions is fixed, so the same call gives the same bits.
+    index: Array
+    bounds: Array
+
+    @classmethod
+    def of(cls, labels: Array, k: int) -> "Runs":
+        order = sort_labels(labels, k)
+        return cls(order, namespace(labels).searchsorted(take(labels, order), arange(k + 1, labels)))
+
+
+def sum_by_label(block: Block, labels: Array, k: int, weights: Array | None = None) -> Array:
+    """For each label the weighted sum of its rows, with the sum of the weights as a last column."""
+    runs = Runs.of(labels, k)
+    return sum_runs(block, runs, None if weights is None else take(weights, runs.index))
+
+
+def sum_moves(
+    block: Block, index: Array | None, sources: Array, targets: Array, k: int, weights: Array | None
+) -> Array:
+    """The change in `sum_by_label` when the labels go from `sources` to `targets`.
+
+    With `index`, those are in the order of that permutation of the rows. All three may have any shape, and padding.
     """
-    xp, width = block.xp, block.n_features
-    if not labels.shape[0]:
-        return full((k, width + 1), 0, labels, xp.float64)
-    order = sort_labels(labels, k)
-    labels, index = take(labels, order), order if index is None else take(index, order)
-    weights = None if weights is None else take(weights, order)
-    bounds = xp.searchsorted(labels, arange(k + 1, labels))
-    if block.is_fused:
-        return fused.load("rows").sum_runs(block, index, weights, bounds)
+    if block.is_fused and (units := fused.load("sums").fixed_point_units(block, weights)) is not None:
+        return fused.load("sums").sum_moves(block, index, sources, targets, k, weights, units)
+    xp, sources, targets = block.xp, flat(sources), flat(targets)
+    moved = nonzero(sources[: len(block)] != targets[: len(block)])
+    rows = moved if index is None else take(flat(index), moved)
+    masses = full(rows.shape, 1, rows, xp.float64) if weights is None else take(weights, rows)
+    order, bounds = Runs.of(xp.concat([take(targets, moved), take(sources, moved)]), k)
+    return sum_runs(
+        block, Runs(take(xp.concat([rows, rows]), order), bounds), take(xp.concat([masses, -masses]), order)
+    )
+
+
+def sum_runs(block: Block, runs: Runs, weights: Array | None = None) -> Array:
+    """`sum_by_label` for listed rows, with weights in the order of the list. The same call gives the same bits."""
+    xp, width, (index, bounds) = block.xp, block.n_features, runs
+    if block.is_fused and index.shape[0]:
+        return fused.load("sums").sum_runs(block, index, weights, bounds)
 
     # In sorted order a tile holds few labels, so its sums are one thin product.
     starts = to_host(bounds)
@@ -56,13 +82,14 @@ def sum_by_label(
 
     def sum_tile(tile: tuple[tuple[int, int], int, int]) -> Array:
         (start, stop), first, last = tile
-        members = cast(labels[start:stop] == first + arange(last - first, labels)[:, None], xp.float64)
+        before = cast(start + arange(stop - start, index) < bounds[first : last + 1][:, None], xp.float64)
+        members = before[1:, :] - before[:-1, :]
         if weights is not None:
             members *= weights[start:stop]
         rows = block.read(index[start:stop], xp.float64)
         return xp.concat([members @ rows, xp.sum(members, axis=1, keepdims=True)], axis=1)
 
-    sums = full((k, width + 1), 0, labels, xp.float64)
+    sums = full((len(starts) - 1, width + 1), 0, index, xp.float64)
     for (_, first, last), part in zip(tiles, map_tiles(sum_tile, tiles, block.data), strict=True):
         sums[first:last, :] += part
     return sums

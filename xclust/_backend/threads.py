@@ -55,13 +55,17 @@ _team: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("xclust_te
 def thread_team() -> Iterator[None]:
     """Lend threads to `share_out`. They start when first needed and end with the block."""
     with _blas_limit as available:
-        size = get_config().n_threads or available
-        with ThreadPoolExecutor(size, "xclust") as pool:
-            token = _team.set((pool, size))
-            try:
-                yield
-            finally:
-                _team.reset(token)
+        size, started = get_config().n_threads or available, []
+        # The pool loses track of a thread if Ctrl-C arrives while it starts.
+        pool = ThreadPoolExecutor(size, "xclust", lambda: started.append(threading.current_thread()))
+        token = _team.set((pool, size))
+        try:
+            yield
+        finally:
+            _team.reset(token)
+            pool.shutdown()
+            for thread in started:
+                thread.join()
 
 
 def share_out(function: Callable[[T], R], items: Sequence[T], limit: int, report: Callable[[int], None]) -> list[R]:
@@ -84,10 +88,15 @@ def share_out(function: Callable[[T], R], items: Sequence[T], limit: int, report
         finally:
             _team.reset(token)
 
-    others = range(min(size, limit, len(items)) - 1)
-    helpers = [pool.submit(copy_context().run, work) for _ in others] if pool else []
+    helpers = []
     try:
+        for _ in range(min(size, limit, len(items)) - 1):
+            assert pool is not None
+            helpers.append(pool.submit(copy_context().run, work))
         work(report)
+    except BaseException:
+        failed.set()
+        raise
     finally:
         wait(helpers)
     for helper in helpers:

@@ -12,8 +12,8 @@ import numpy as np
 from xclust._backend.arrays import Array, from_host, namespace
 from xclust._backend.block import Block
 from xclust._backend.nearest import nearest
-from xclust._backend.ops import COMBINE, Reduction, full, nonzero, put, reduce_by_label, squared_norms, take
-from xclust._backend.sums import squared_residuals, sum_by_label
+from xclust._backend.ops import COMBINE, Reduction, full, nonzero, put, reduce_runs, squared_norms, take
+from xclust._backend.sums import Runs, squared_residuals, sum_runs
 from xclust._rows.labels import Labels, encode_labels, read_labels
 from xclust._rows.layout import Layout
 from xclust._rows.rows import Rows, open_rows
@@ -72,7 +72,12 @@ class Clustering:
 
     def by_cluster(self, values: Shards, how: Reduction = "sum") -> Array:
         """Reduce one value for each row to one for each cluster."""
-        return values.reduce(reduce_by_label, self.labels.codes, self.k, how, merge=getattr(self.xp, COMBINE[how]))
+        return values.reduce(_by_cluster, self.runs, how, merge=getattr(self.xp, COMBINE[how]))
+
+    @cached_property
+    def runs(self) -> Shards:
+        """Each block's rows in the order of their clusters."""
+        return self.labels.codes.map(Runs.of, self.k)
 
     @cached_property
     def sizes(self) -> Array:
@@ -80,7 +85,7 @@ class Clustering:
 
     @cached_property
     def centroids(self) -> Array:
-        return self.rows.blocks.reduce(sum_by_label, self.labels.codes, self.k)[:, :-1] / self.sizes[:, None]
+        return self.rows.blocks.reduce(sum_runs, self.runs)[:, :-1] / self.sizes[:, None]
 
     @cached_property
     def mean(self) -> Array:
@@ -123,7 +128,7 @@ class Clustering:
 
     @cached_property
     def wcss(self) -> float:
-        return float(self.xp.sum(self.variances * self.sizes))
+        return float(self.residuals.reduce(self.xp.sum))
 
     def nearest_other(self, rows: Rows, codes: Shards, offsets: Array | None = None) -> Shards:
         """For each row the least |x - centroid|^2 + offset over the clusters other than its own."""
@@ -135,6 +140,10 @@ class Clustering:
         block = Block(self.centroids, self.xp.float64, norms=squared_norms(self.centroids))
         others = nearest(block, self.centroids, exclude=from_host(np.arange(self.k), self.sizes)).labels
         return others, _squares_to(block, others, self.centroids, self.separation_floor)
+
+
+def _by_cluster(values: Array, runs: Runs, how: Reduction) -> Array:
+    return reduce_runs(take(values, runs.index), runs.bounds[1:] - runs.bounds[:-1], how)
 
 
 def _squares_to(block: Block, clusters: Array, centroids: Array, floor: Array) -> Array:

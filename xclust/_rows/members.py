@@ -8,7 +8,7 @@ import numpy as np
 from xclust._backend.arrays import Array, from_host, memory_budget, namespace, to_host
 from xclust._backend.block import Block
 from xclust._backend.groups import Groups, Pairs
-from xclust._backend.ops import COMBINE, Reduction, arange, count_labels, sort_labels, squared_norms, take
+from xclust._backend.ops import COMBINE, Reduction, arange, squared_norms, take
 from xclust._backend.pairs import reduce_distances
 from xclust._backend.tiles import join, map_rows
 from xclust._progress import steps
@@ -35,11 +35,8 @@ class Members:
     def __init__(self, clustering: Clustering, queries: Rows | None = None, rows: Rows | None = None) -> None:
         self.clustering, self.rows = clustering, clustering.rows if rows is None else rows
         self.queries = self.rows if queries is None else queries
-        k, self.budget = clustering.k, memory_budget(self.rows.like)
-        self.orders, counts = clustering.labels.codes.scan(
-            lambda codes: (sort_labels(codes, k), [to_host(count_labels(codes, k))])
-        )
-        self.bounds = np.cumsum(np.pad(np.stack(counts), ((0, 0), (1, 0))), axis=1)  # (n_blocks, k + 1)
+        self.budget, self.orders = memory_budget(self.rows.like), clustering.runs.map(lambda runs: runs.index)
+        self.bounds = np.stack(clustering.runs.collect(lambda runs: to_host(runs.bounds)))  # (n_blocks, k + 1)
         self.capacity = max(1, self.budget // (32 * self.rows.n_features + 256))  # rows in one part
 
     def batches(self, cell_bytes: int = 8) -> Iterator["Batch"]:

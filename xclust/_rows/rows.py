@@ -73,6 +73,9 @@ def _validate(source: Source, metric: str) -> Rows:
         [origin] = largest_block.collect(_choose_origin, source.is_narrow, is_unit)
     layout = Layout(source.arrays, source.lengths, source.like, source.home)
     measures, ranges = source.arrays.scan(_measure, layout.starts, source.is_narrow, origin, is_unit)
+    if origin is not None and not is_unit and _drowns_rows(origin, measures, max(ranges)):
+        origin = None
+        measures, ranges = source.arrays.scan(_measure, layout.starts, source.is_narrow, origin, is_unit)
     least, greatest = min(ranges) if is_unit else max(ranges), max(ranges)
     if 0 < greatest < _LIMIT**-2:
         raise ValueError(f"The rows of X differ by less than {1 / _LIMIT:g}, too little to square. Rescale X.")
@@ -95,12 +98,19 @@ def _choose_origin(data: Array, is_narrow: bool, is_unit: bool) -> Array | None:
     if is_unit:
         rows = rows / xp.sqrt(squared_norms(rows))[:, None]
     mean = xp.sum(rows, axis=0) / rows.shape[0]
-    offset = float(squared_norms(mean))
-    variance = float(xp.sum(squared_norms(rows))) / rows.shape[0] - offset
+    squares = to_host(squared_norms(xp.concat([mean[None, :], rows])))
+    offset, variance = squares[0], squares[1:].mean() - squares[0]
     # The kernels centre for free and, in half precision, have few digits to lose.
     if not offset > variance * (1 if is_narrow and Block(data, xp.float32).is_fused else 16):
         return None
     return wide(cast(mean, xp.float32)) if is_narrow and not is_unit else mean
+
+
+def _drowns_rows(origin: Array, measures: Shards, largest: float) -> bool:
+    """Whether a row may lie so much nearer to zero than the origin does that subtracting it would erase the row."""
+    xp, offset = namespace(origin), float(squared_norms(origin))
+    low, high = offset * (1 - 2e-7), offset * (1 + 2e-7)
+    return largest > low and any(measures.collect(lambda found: bool(xp.any((found[1] > low) & (found[1] < high)))))
 
 
 def _measure(

@@ -45,36 +45,42 @@ class Spread(NamedTuple):
         return Spread(self.unit, *moments, self.drift, forms)
 
 
-def measure_spread(groups: Groups, centroids: Array, variances: Array, sizes: np.ndarray) -> Spread:
+def measure_spread(groups: Groups, centroids: Array, variances: Array, floors: Array, sizes: np.ndarray) -> Spread:
     """The share of the moments that comes from these members, of clusters with the given full sizes."""
     xp, width, dtype = namespace(centroids), centroids.shape[1], groups.offsets.dtype
     drift = xp.sqrt(squared_norms(groups.centers - centroids))
-    unit = variances + drift**2 + 2**20 * float(xp.finfo(dtype).smallest_normal)
+    unit = variances + drift**2 + floors + 2**20 * float(xp.finfo(dtype).smallest_normal)
+    covariances_fit = 64 * width**2 <= memory_budget(unit)
     # A form costs as much as a member, and the parts of a cluster must not keep more than a few members' worth.
-    large = (sizes > 2 * width + 64) & (groups.sizes.sum() > 4 * width or groups.sizes.sum() == sizes.sum())
-    span = max(1, min(_SPAN, tile_bytes(centroids) // (4 * width)))
+    has_room = covariances_fit and (groups.sizes.sum() > 4 * width or groups.sizes.sum() == sizes.sum())
+    large = (sizes > 2 * width + 64) & has_room
+    span = max(1, min(_SPAN, tile_bytes(unit) // (2 * width)))
 
     def measure(jobs: np.ndarray) -> tuple[Array, ...]:
         which, longest = from_host(jobs, unit), int(groups.sizes[jobs].max())
-        units, weight = take(unit, which)[:, None], from_host(1 / np.sqrt(sizes[jobs]), unit)[:, None]
-        by_columns = bool(longest > min(width, span) or large[jobs].any())
-        square, mixed, radial = 0.0, 0.0, 0.0
+        units, means = take(unit, which)[:, None], take(variances, which)[:, None]
+        weight = from_host(1 / np.sqrt(sizes[jobs]), unit)[:, None]
+        by_columns = covariances_fit and (longest > width or large[jobs].any())
+        square = mixed = radial = eigenvalues = 0.0
         for part in slices(longest, span):
             index, real = padded_runs(groups.starts[jobs], groups.sizes[jobs], part, unit)
             weights = wide(real) * weight
-            e = take(groups.offsets, index) * cast(weights / xp.sqrt(units), dtype)[..., None]
-            r = (wide(take(groups.norms, index)) - take(variances, which)[:, None]) * weights / units
-            square += wide(matmul(e.mT, e) if by_columns else matmul(e, e.mT))  # the same eigenvalues either way
-            mixed += wide(matmul(cast(r, dtype)[:, None, :], e))
+            e = take(groups.offsets, index)
+            e *= cast(weights / xp.sqrt(units), dtype)[..., None]
+            r = (wide(take(groups.norms, index)) - means) * weights / units
             radial += squared_norms(r)
-        trace, frobenius = xp.linalg.trace(square), xp.sum(square * square, axis=(1, 2))
-        fourth = wide(matmul(cast(square, dtype), cast(square, dtype)))
-        top = 1.01 * xp.sum(fourth * fourth, axis=(1, 2)) ** 0.25 + _JITTER * trace  # the Schatten 4-norm
-        summary = xp.stack([top, 0.5 * frobenius / (trace + 1e-300), radial], axis=1)
+            if by_columns:
+                square += wide(matmul(e.mT, e))
+                mixed += wide(matmul(cast(r, dtype)[:, None, :], e))
+            else:  # e e' has the eigenvalues of e' e
+                eigenvalues += _eigenvalues(matmul(e, e.mT), width)
+        if by_columns:
+            eigenvalues = _eigenvalues(cast(square, dtype), span)
+        summary = xp.concat([eigenvalues, xp.reshape(radial, (-1, 1))], axis=1)
         if not large[jobs].any():
             return which, summary, None
         chosen = from_host(np.flatnonzero(large[jobs]), unit)
-        forms = _factor(*(take(moment, chosen) for moment in (square, mixed, radial, trace, units)))
+        forms = _factor(*(take(moment, chosen) for moment in (square, mixed, radial, units)))
         return which, summary, (jobs[large[jobs]], cast(forms, dtype))
 
     filled = np.flatnonzero(groups.sizes)
@@ -91,10 +97,20 @@ def measure_spread(groups: Groups, centroids: Array, variances: Array, sizes: np
     return Spread(unit, summary[:, 0], summary[:, 1], summary[:, 2], drift, packed)
 
 
-def _factor(square: Array, mixed: Array, radial: Array, trace: Array, units: Array) -> Array:
+def _eigenvalues(square: Array, n_terms: int) -> Array:
+    """For products of `n_terms` terms each: a bound on the top eigenvalue, and a guess at the one that a row meets."""
+    xp, fourth = namespace(square), matmul(square, square)
+    trace = xp.sum(wide(xp.linalg.diagonal(square)), axis=1)
+    schatten = xp.sum(wide(squared_norms(fourth)), axis=1) ** 0.25  # the 4-norm of the eigenvalues
+    top = 1.01 * schatten + _JITTER * max(1, n_terms / _SPAN) * trace + 1e-8
+    return xp.stack([top, 0.5 * xp.sum(wide(xp.linalg.diagonal(fourth)), axis=1) / (trace + 1e-300)], axis=1)
+
+
+def _factor(square: Array, mixed: Array, radial: Array, units: Array) -> Array:
     """Rows (a, b) with sum (b - 2 u.a)^2 >= (s / unit)^2 for every u: a Cholesky factor of the second moments."""
     xp, width = namespace(square), square.shape[-1]
     identity = xp.eye(width, dtype=square.dtype, device=square.device)
+    trace = xp.linalg.trace(square)
     square = square + (_JITTER * trace + 1e-20)[:, None, None] * identity  # outweighs the rounding
     radial = ((1 + _JITTER) * radial + 1e-20)[:, None, None]
     moments = xp.concat([xp.concat([square, mixed.mT], axis=2), xp.concat([mixed, radial], axis=2)], axis=1)

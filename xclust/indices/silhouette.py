@@ -130,7 +130,8 @@ def _wanted(clustering: Clustering, queries: _Queries, batch: Batch, ceilings: S
     if ceilings is None:
         return own.map(lambda mask: full(mask.shape, True, mask))
     moments = batch.centroids, clustering.variances[batch.clusters]
-    spreads = [part.reduce(measure_spread, *moments, batch.sizes) for part in batch.parts()]
+    floors = clustering.noise_floor[batch.clusters]
+    spreads = [part.reduce(measure_spread, *moments, floors, batch.sizes) for part in batch.parts()]
     masks = queries.rows.blocks.map(may_be_nearest, ceilings, *moments, sum(spreads[1:], spreads[0]))
     return masks.map(operator.or_, own)
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from xclust._backend.arrays import Array, namespace, to_host
+from xclust._backend.arrays import Array, Delivery, namespace
 from xclust._backend.block import Block
 from xclust._backend.ops import full, nonzero, put, squared_norms, take, wide
-from xclust._backend.sums import squared_residuals, sum_by_label
+from xclust._backend.sums import squared_residuals, sum_by_label, sum_moves
 from xclust._progress import steps
 from xclust._rows.shards import Shards
 from xclust.kmeans._problem import Problem
-from xclust.kmeans._pruning import Assignment, assign, reassign
+from xclust.kmeans._pruning import Assignment, assign, reassign, sort_if_due
 
 
 class Run(NamedTuple):
@@ -41,25 +41,31 @@ def lloyd(
     mean = xp.sum(sums[:, :-1], axis=0) / problem.total_weight
     variance = (problem.total_square / problem.total_weight - float(squared_norms(mean))) if tol else 0.0
     threshold = tol * max(variance, 0.0) / problem.rows.n_features
+
+    def advance(update: _Update, afresh: bool) -> tuple[Shards, Array]:
+        moved, change = blocks.scan(_step, state, weights, update.centers, update.squared_shifts, afresh)
+        return moved, change if afresh else sums + change
+
     for n_iter in range(1, max_iter + 1):
         begin(n_iter - 1)
-        updated, squared_shifts, (shift, n_empty) = _update(problem, sums, centers)
+        update = _update(problem, sums, centers)
+        # A GPU would idle while the host waits for the report, so bet on an ordinary step and queue it now.
+        is_idle = update.report.is_pending and len(blocks) == 1 and n_iter < max_iter
+        ahead = advance(update, always_afresh) if is_idle else None
+        shift, n_empty = update.report.wait()
         refilled = _refill(problem, sums, centers, state.map(Assignment.labels)) if n_empty else None
         if refilled is not None:
-            updated, squared_shifts, _ = _update(problem, refilled, centers)
+            update, ahead = _update(problem, refilled, centers), None
         if observe is not None:
-            observe(state.map(Assignment.labels), updated)
-        converged = refilled is None and shift <= threshold  # with no row moved, the shift is exactly 0
+            observe(state.map(Assignment.labels), update.centers)
+        converged = refilled is None and bool(shift <= threshold)  # with no row moved, the shift is exactly 0
         if converged or n_iter == max_iter:
             break
-        centers, afresh = updated, always_afresh or refilled is not None
-        state, change = blocks.scan(_step, state, weights, centers, xp.sqrt(squared_shifts), afresh)
-        sums = change if afresh else sums + change
+        (state, sums), centers = ahead or advance(update, always_afresh or refilled is not None), update.centers
 
-    updated = finish(updated)
-    return Run(
-        updated, blocks.map(_last_step, state, updated, xp.sqrt(squared_norms(updated - centers))), n_iter, converged
-    )
+    last = finish(update.centers)
+    labels = blocks.map(reassign, state, last, squared_norms(last - centers)).map(Assignment.labels)
+    return Run(last, labels, n_iter, converged)
 
 
 def _first_step(block: Block, weights: Array | None, centers: Array) -> tuple[Assignment, Array]:
@@ -68,30 +74,30 @@ def _first_step(block: Block, weights: Array | None, centers: Array) -> tuple[As
 
 
 def _step(
-    block: Block, state: Assignment, weights: Array | None, centers: Array, shifts: Array, afresh: bool
+    block: Block, previous: Assignment, weights: Array | None, centers: Array, squared_shifts: Array, afresh: bool
 ) -> tuple[Assignment, Array]:
     """The new assignment, with the clusters' sums if `afresh` and otherwise the change in them."""
-    xp, k = block.xp, centers.shape[0]
-    state, moves = reassign(block, state, centers, shifts)
+    k = centers.shape[0]
+    previous = sort_if_due(block, previous, k)
+    state = reassign(block, previous, centers, squared_shifts)
     if afresh:
         return state, sum_by_label(block, state.labels(), k, weights)
-    moved = full(moves.rows.shape, 1, centers) if weights is None else take(weights, moves.rows)
-    labels, rows = xp.concat([moves.targets, moves.sources]), xp.concat([moves.rows, moves.rows])
-    return state, sum_by_label(block, labels, k, xp.concat([moved, -moved]), rows)
+    return state, sum_moves(block, state.tiles, previous.found.labels, state.found.labels, k, weights)
 
 
-def _last_step(block: Block, state: Assignment, centers: Array, shifts: Array) -> Array:
-    return reassign(block, state._replace(age=-2), centers, shifts)[0].labels()  # an age at which nothing is sorted
+class _Update(NamedTuple):
+    centers: Array
+    squared_shifts: Array
+    report: Delivery  # the sum of the squared shifts, and the number of empty clusters
 
 
-def _update(problem: Problem, sums: Array, centers: Array) -> tuple[Array, Array, list[float]]:
-    """The new centres; their squared shifts; and, in one transfer, the total of those and the number of empty clusters."""
+def _update(problem: Problem, sums: Array, centers: Array) -> _Update:
     xp, totals = problem.rows.xp, sums[:, -1:]
     empty = totals < problem.least_weight / 2
     means = problem.project(sums[:, :-1] / totals)
     updated = xp.where(empty | xp.isnan(means[:, :1]) if problem.rows.is_unit else empty, centers, means)
     squared_shifts = squared_norms(updated - centers)
-    return updated, squared_shifts, to_host(xp.sum(xp.stack([squared_shifts, wide(empty[:, 0])]), axis=1)).tolist()
+    return _Update(updated, squared_shifts, Delivery(xp.sum(xp.stack([squared_shifts, wide(empty[:, 0])]), axis=1)))
 
 
 def _refill(problem: Problem, sums: Array, centers: Array, labels: Shards) -> Array | None:

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
@@ -37,7 +38,7 @@ class NotFittedError(ValueError, AttributeError):
     """A model was used before `fit`."""
 
 
-class Model:
+class Model(ABC):
     n_clusters: int
     init: Any
     n_init: int | str
@@ -54,9 +55,10 @@ class Model:
     converged_: bool
     history_: list[Any] | None
     n_features_in_: int
+    _metric: str  # of the fit, which a later `set_params` does not change
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        raise NotImplementedError
+    @abstractmethod
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self: ...
 
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row, as int64. X may come from any library or device."""

@@ -19,9 +19,9 @@ _TOLERANCE = 1e-4  # for those iterations, and the least relative gain that coun
 _PATIENCE = 2  # failed breaths of a single centre before giving up
 
 
-def refine(sample: Sample, centers: Array, n_rows: int, rng: np.random.Generator) -> Array:
+def refine(sample: Sample, centers: Array, n_rows: int, seed: int) -> Array:
     """Better centres for the sample, at a cost bounded by that of a few passes over all `n_rows` rows."""
-    problem, block, k = sample.problem(), sample.block, centers.shape[0]
+    problem, block, k, rng = sample.problem(), sample.block, centers.shape[0], np.random.default_rng(seed)
     pass_cost = k * (block.n_features + 16)
     affordable = max(2e10, 12 * n_rows * pass_cost) / (len(block) * pass_cost * (_IN + _OUT + 3))
     n_breaths = int(min(max(affordable, 1), 40))

@@ -57,7 +57,7 @@ def sample(problem: Problem, size: int, rng: np.random.Generator, *, favor_far: 
     chosen = [block for block, part in enumerate(parts) if part.size]
     uniforms = Local(np.minimum((parts[b] - ends[b]) / (ends[b + 1] - ends[b]), 1) for b in chosen)
     weights = None if weights is None else weights.select(chosen)
-    pieces = rows.blocks.select(chosen).map(_pick, odds.select(chosen), weights, uniforms, ends[-1] / size)
+    pieces = rows.blocks.select(chosen).map(_pick, odds.select(chosen), weights, uniforms, float(ends[-1] / size))
     return pieces.pool(_combine, rows.is_unit)
 
 

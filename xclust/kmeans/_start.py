@@ -13,10 +13,10 @@ def seed_centers(problem: Problem, k: int, init: str, rng: np.random.Generator) 
     if init == "random":
         return random_rows(problem, k, rng)
     size = affordable(problem, max(16 * k, 4096), 4 * k)
-    return sample(problem, size, rng).collect(kmeans_plus_plus, k, rng.spawn(1)[0])[0]
+    return sample(problem, size, rng).collect(kmeans_plus_plus, k, int(rng.integers(2**63)))[0]
 
 
 def refine_centers(problem: Problem, centers: Array, rng: np.random.Generator) -> Array:
     k = centers.shape[0]
     size = affordable(problem, max(64 * k, 8192), 8 * k)
-    return sample(problem, size, rng).collect(refine, centers, len(problem.rows), rng.spawn(1)[0])[0]
+    return sample(problem, size, rng).collect(refine, centers, len(problem.rows), int(rng.integers(2**63)))[0]

@@ -5,12 +5,13 @@ import triton
 import triton.language as tl
 
 from xclust._backend.block import Block
-from xclust._backend.fused.product import BIG, NARROW, hold, layout, padded_width, products, streaming
+from xclust._backend.fused.product import BIG, NARROW, layout, operand_format, products
 from xclust._backend.fused.rows import frame, round_rows, squared_offsets
-from xclust._backend.nearest import TILE_ROWS
+from xclust._backend.nearest import MARGIN, TILE_ROWS
 
 _PACKING = tl.constexpr(2.0**-15)  # the relative change of a score whose low bits hold an index
-_SETTLE_ROWS = 32
+_MARGIN = tl.constexpr(MARGIN)
+_SETTLE = dict(ROWS=32, COLUMNS=64)
 
 
 def screen_error(width: int) -> float:
@@ -40,8 +41,9 @@ def _list_candidates(Mask, Lists, Counts, k, STEP: tl.constexpr):
 
 @triton.jit(do_not_specialize=["n", "k"])
 def _screen(
-    X, XScales, XNorms, C, CScales, CTerms, Exclude, Tiles, Labels, Upper, Close, n, k, error, Lists, Counts, Minima,
-    ROWS: tl.constexpr, WIDTH: tl.constexpr, HEAD: tl.constexpr, STEP: tl.constexpr, OTHERS: tl.constexpr,
+    X, XScales, XNorms, C, CScales, CTerms, Exclude, Tiles, Labels, Upper, Close, n, k, error,
+    Lists, Counts, Reference, Minima,
+    ROWS: tl.constexpr, WIDTH: tl.constexpr, OTHERS: tl.constexpr,
 ):  # fmt: skip
     """Label a tile, and append its close calls to `Close`, whose first cell counts them."""
     tile = tl.program_id(0).to(tl.int64)
@@ -52,8 +54,7 @@ def _screen(
         count = tl.load(Counts + tile)
         if count < 2:
             return
-        rows, reference = tl.load(Tiles + slots), tl.load(Upper + slots)
-    head, tail = hold(X, rows, WIDTH, HEAD)
+        rows, reference = tl.load(Tiles + slots), tl.load(Reference + slots)
     scales, norms = -2 * tl.load(XScales + rows), tl.load(XNorms + rows)
     excluded = None if Exclude is None else tl.load(Exclude + rows).to(tl.int32)
     best, second = tl.full((ROWS,), BIG, tl.float32), tl.full((ROWS,), BIG, tl.float32)
@@ -62,10 +63,10 @@ def _screen(
         real, centers = start + lanes < count, tl.minimum(start + lanes, count - 1)
         if Tiles is not None:
             centers = tl.load(Lists + tile * k + centers)
-        total = products(X, rows, head, tail, C, centers, WIDTH, HEAD, STEP)
+        total = products(X, rows, C, centers, WIDTH)
         lower = _lower_bounds(total, scales, (1 - error) * norms, CScales, CTerms, centers, real, excluded, error)
         if Tiles is not None:
-            tl.store(Minima + tile * k + centers, tl.min(lower - reference[:, None], 0), real)
+            tl.store(Minima + tile * k + centers, tl.min(tl.sqrt(tl.maximum(lower, 0.0)) - reference[:, None], 0), real)
         # With the lane in the low bits, a plain minimum finds the winner too.
         packed = ((lower.to(tl.int32, bitcast=True) & -OTHERS) | lanes[None, :]).to(tl.float32, bitcast=True)
         winner = tl.min(packed, 1)
@@ -79,7 +80,7 @@ def _screen(
     upper = best + tl.abs(best) * _PACKING + 2 * error * (norms + tl.load(CTerms + labels)) + 1e-32
     live = slots < n
     tl.store(Labels + slots, labels, live)
-    tl.store(Upper + slots, upper, live)
+    tl.store(Upper + slots, tl.sqrt(upper) * _MARGIN, live)
     close = (live & ~(second - tl.abs(second) * _PACKING > upper)).to(tl.int32)
     n_close = tl.sum(close, 0)
     if n_close > 0:
@@ -90,7 +91,7 @@ def _screen(
 def _settle(
     X, XScales, XNorms, C, CScales, CTerms, Exclude, Tiles, Labels, Upper, Close, n, k, error,
     Data, stride, Picks, Scale, Origin, Centers, Offsets, width,
-    ROWS: tl.constexpr, WIDTH: tl.constexpr, HEAD: tl.constexpr, STEP: tl.constexpr, OTHERS: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr, OTHERS: tl.constexpr,
 ):  # fmt: skip
     """Screen the close calls again, and measure each row's contenders by differences, lowest label first."""
     n_close, lanes = tl.load(Close), tl.arange(0, OTHERS)
@@ -101,16 +102,17 @@ def _settle(
         scales, terms = -2 * tl.load(XScales + rows), (1 - error) * tl.load(XNorms + rows)
         excluded = None if Exclude is None else tl.load(Exclude + rows).to(tl.int32)
         upper = tl.load(Upper + slots)
+        upper *= upper
         best, labels = tl.full((ROWS,), float("inf"), tl.float64), tl.zeros((ROWS,), tl.int32)
         for start in range(0, k, OTHERS):
             real, centers = start + lanes < k, tl.minimum(start + lanes, k - 1)
-            total = products(X, rows, 0, 0, C, centers, WIDTH, HEAD, STEP)
+            total = products(X, rows, C, centers, WIDTH)
             lower = _lower_bounds(total, scales, terms, CScales, CTerms, centers, real, excluded, error)
             waiting = tl.where(live[:, None] & real[None, :] & ~(lower > upper[:, None]), centers[None, :], k)
             turn = tl.min(waiting, 1)
             while tl.min(turn, 0) < k:
                 busy = turn < k
-                exact = squared_offsets(Data, stride, Picks, Scale, Origin, rows, busy, width, Centers, turn, STEP)
+                exact = squared_offsets(Data, stride, Picks, Scale, Origin, rows, busy, width, Centers, turn, COLUMNS)
                 if Offsets is not None:
                     exact += tl.load(Offsets + turn, busy, 0.0)
                 better = busy & (exact < best)
@@ -127,22 +129,22 @@ def _launch(
     offsets: torch.Tensor | None = None,
     exclude: torch.Tensor | None = None,
     tiles: torch.Tensor | None = None,
-    pruning: tuple[torch.Tensor | None, ...] = (None, None, None),
+    pruning: tuple[torch.Tensor | None, ...] = (None, None, None, None),
 ) -> None:
-    width, n, k = padded_width(block.n_features), labels.numel(), len(centers)
-    dtype, centers = torch.float32 if width <= NARROW else torch.float16, centers.contiguous()
+    (dtype, width), n, k = operand_format(block.n_features), labels.numel(), centers.shape[0]
     if "rounded" not in block.cache:
         block.cache["rounded"] = round_rows(block, dtype, width)
+    centers = centers.contiguous()
     x, c = block.cache["rounded"], round_rows(Block(centers, centers.dtype), dtype, width)
     terms = c.norms if offsets is None else c.norms + offsets.float()
     close = labels.new_zeros(n + 1, dtype=torch.int32)
     shared = (x.values, x.scales, x.norms, c.values, c.scales, terms, exclude, tiles, labels, upper, close, n, k)
-    error = screen_error(block.n_features)
-    options = streaming(width, 64) if k <= 128 else layout(width, centers.device)
-    _screen[(triton.cdiv(n, TILE_ROWS),)](*shared, error, *pruning, TILE_ROWS, **options)
-    grid = (min(triton.cdiv(n, _SETTLE_ROWS), 1024),)
-    options = streaming(width, 64 if k <= 64 else 128) | {"num_warps": 4}
-    _settle[grid](*shared, error, *frame(block), centers, offsets, block.n_features, _SETTLE_ROWS, **options)
+    error, options = screen_error(block.n_features), layout(width, k)
+    _screen[(-(-n // TILE_ROWS),)](*shared, error, *pruning, TILE_ROWS, **options)
+    grid = (min(-(-n // 32), 2048),)
+    options |= _SETTLE
+    options["COLUMNS"] = min(options["COLUMNS"], width if width <= 64 else 128)
+    _settle[grid](*shared, error, *frame(block), centers, offsets, block.n_features, **options)
 
 
 def nearest(
@@ -158,6 +160,7 @@ def nearest_among(
     centers: torch.Tensor,
     tiles: torch.Tensor,
     candidates: torch.Tensor,
+    reference: torch.Tensor,
     labels: torch.Tensor,
     upper: torch.Tensor,
     minima: torch.Tensor,
@@ -165,5 +168,5 @@ def nearest_among(
     """Update the last three arguments in place."""
     n_tiles, k = candidates.shape
     lists, counts = tiles.new_empty((n_tiles, k), dtype=torch.int32), tiles.new_empty(n_tiles, dtype=torch.int32)
-    _list_candidates[(n_tiles,)](candidates, lists, counts, k, 128 if k <= 128 else 1024)
-    _launch(block, centers, labels, upper, tiles=tiles, pruning=(lists, counts, minima))
+    _list_candidates[(n_tiles,)](candidates, lists, counts, k, 1024)
+    _launch(block, centers, labels, upper, tiles=tiles, pruning=(lists, counts, reference, minima))

@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from xclust._backend.block import Block
-from xclust._backend.fused.product import BIG, NARROW, hold, layout, padded_width, products
+from xclust._backend.fused.product import BIG, NARROW, layout, operand_format, products
 from xclust._backend.fused.rows import Rounded, round_rows
 from xclust._backend.groups import Groups, Pairs, cut_runs
 from xclust._backend.ops import NEUTRAL
@@ -43,27 +43,26 @@ def _fold(total, values, HOW: tl.constexpr):
 
 
 @triton.jit
-def _finish(total, HOW: tl.constexpr):
+def _across(total, HOW: tl.constexpr):
     if HOW == "min":
-        return tl.min(total, 1).to(tl.float64)
+        return tl.min(total, 1)
     if HOW == "max":
-        return tl.max(total, 1).to(tl.float64)
-    return tl.sum(total, 1).to(tl.float64)
+        return tl.max(total, 1)
+    return tl.sum(total, 1)
 
 
 @triton.jit
 def _by_products(
     U, UScales, UNorms, URounded, E, EScales, ETerms, Jobs, Out, HOW: tl.constexpr,
-    ROWS: tl.constexpr, WIDTH: tl.constexpr, HEAD: tl.constexpr, STEP: tl.constexpr, OTHERS: tl.constexpr,
+    ROWS: tl.constexpr, WIDTH: tl.constexpr, OTHERS: tl.constexpr,
 ):  # fmt: skip
     """A sum that hangs on too many distances below the noise comes back as NaN."""
     rows, live, first, size = _load_job(Jobs, ROWS)
-    head, tail = hold(U, rows, WIDTH, HEAD)
     scales, norms = -2 * tl.load(UScales + rows), tl.load(URounded + rows)
     neutral: tl.constexpr = BIG if HOW == "min" else 0.0
     result, n_lost = tl.full((ROWS,), neutral, tl.float64), tl.zeros((ROWS,), tl.float32)
     for span in range(0, size, _SPAN):
-        total = tl.full((ROWS, OTHERS), neutral, tl.float32)
+        total = tl.full((ROWS,), neutral, tl.float32)
         for start in range(span, tl.minimum(span + _SPAN, size), OTHERS):
             within = start + tl.arange(0, OTHERS)
             members = first + tl.minimum(within, size - 1)
@@ -72,7 +71,7 @@ def _by_products(
                 terms = tl.where(within < size, terms, -BIG)
             if HOW == "squares":
                 terms, weights = tl.where(within < size, terms, 0.0), tl.where(within < size, weights, 0.0)
-            table = products(U, rows, head, tail, E, members, WIDTH, HEAD, STEP)
+            table = products(U, rows, E, members, WIDTH)
             table = table * weights[None, :] * scales[:, None] + terms[None, :]
             if HOW == "squares":
                 table *= table
@@ -82,8 +81,8 @@ def _by_products(
                 lost = table <= norms[:, None] * _NOISE
                 n_lost += tl.sum(lost.to(tl.float32), 1)
                 table = tl.where(lost, 0.0, tl.sqrt(table))
-            total = _fold(total, table, HOW)
-        result = _fold(result, _finish(total, HOW), HOW)
+            total = _fold(total, _across(table, HOW), HOW)
+        result = _fold(result, total.to(tl.float64), HOW)
     if HOW == "sum":
         n_lost -= tl.cdiv(size, OTHERS) * OTHERS - size  # the padding
         mean = result.to(tl.float32) / size
@@ -109,19 +108,20 @@ def _by_differences(
     OTHERS: tl.constexpr,
 ):
     rows, live, first, size = _load_job(Jobs, ROWS)
-    result = tl.full((ROWS,), BIG if HOW == "min" else 0.0, tl.float64)
-    for start in range(0, size, OTHERS):
-        within = start + tl.arange(0, OTHERS)[None, :]
-        mine, theirs = U + rows.to(tl.int64)[:, None] * width, Columns + first + tl.minimum(within, size - 1)
-        table = tl.zeros((ROWS, OTHERS), tl.float32)
-        for column in tl.range(0, width, loop_unroll_factor=8):
-            difference = tl.load(mine + column) - tl.load(theirs + n_members.to(tl.int64) * column)
-            table += tl.abs(difference) if P == 1 else difference * difference
-        if P == 2:
-            table = tl.sqrt(table)
-        if HOW == "sum":
-            table = tl.where(within < size, table, 0.0)
-        result = _fold(result, _finish(table, HOW), HOW)
+    neutral: tl.constexpr = BIG if HOW == "min" else 0.0
+    result, mine = tl.full((ROWS,), neutral, tl.float64), U + rows.to(tl.int64)[:, None] * width
+    for span in range(0, size, _SPAN):
+        total = tl.full((ROWS, OTHERS), neutral, tl.float32)
+        for start in range(span, tl.minimum(span + _SPAN, size), OTHERS):
+            within = start + tl.arange(0, OTHERS)[None, :]
+            theirs, table = Columns + first + tl.minimum(within, size - 1), tl.zeros((ROWS, OTHERS), tl.float32)
+            for column in tl.range(0, width, loop_unroll_factor=4):
+                difference = tl.load(mine + column) - tl.load(theirs + n_members.to(tl.int64) * column)
+                table += tl.abs(difference) if P == 1 else difference * difference
+            if P == 2:
+                table = tl.sqrt(table)
+            total = _fold(total, tl.where(within < size, table, neutral), HOW)
+        result = _fold(result, _across(total, HOW).to(tl.float64), HOW)
     tl.store(Out + rows, result, live)
 
 
@@ -144,14 +144,16 @@ def _launches(
 
 
 def _products(block: Block, pairs: Pairs, groups: Groups, how: str) -> torch.Tensor:
-    width, out = padded_width(block.n_features), groups.centers.new_full(pairs.rows.shape, NEUTRAL.get(how, 0.0))
-    dtype = torch.float32 if width <= NARROW else torch.float16
+    out, (dtype, width) = (
+        groups.centers.new_full(pairs.rows.shape, NEUTRAL.get(how, 0.0)),
+        operand_format(block.n_features),
+    )
     if "rounded" not in groups.cache:
         groups.cache["rounded"] = round_rows(Block(groups.offsets, block.dtype), dtype, width)
     members = groups.cache["rounded"]
     terms = groups.norms if how == "squares" else members.rounded_norms
     for rows, jobs, part in _launches(block, pairs, groups, out, dtype, width, 128):
-        options = layout(width, out.device)
+        options = layout(width, groups.sizes.max())
         _by_products[(len(jobs),)](*rows, members.values, members.scales, terms, jobs, part, how, 128, **options)
     return out
 
@@ -161,9 +163,9 @@ def _differences(block: Block, pairs: Pairs, groups: Groups, how: str, p: float)
     if "columns" not in groups.cache:
         groups.cache["columns"] = groups.offsets.T.contiguous()
     columns, width = groups.cache["columns"], block.n_features
-    tile_rows = 64 if len(out) > 2**15 else 8  # few pairs need small tiles to fill the GPU
+    # A thread shares each value of a row among its members, so long groups get wide tiles.
+    tile_rows, others = (16, 128) if groups.sizes.max() < 512 else (16, 512) if len(out) > 2**13 else (4, 1024)
     for rows, jobs, part in _launches(block, pairs, groups, out, torch.float32, width, tile_rows):
-        others = 128 if tile_rows == 64 else 512
         _by_differences[(len(jobs),)](
             rows.values, columns, jobs, part, columns.shape[1], width, how, p, tile_rows, others
         )
