@@ -1,0 +1,138 @@
+"""Kernels for sums by label that give the same bits every time, which float atomics would not."""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+
+from xclust._backend.block import Block
+from xclust._backend.fused.rows import frame, load_rows, row_tile
+
+_CHUNK = 128  # rows that are summed ahead, so that one huge cluster still fills the GPU
+
+
+@triton.jit
+def _sum_span(X, stride, Picks, Scale, Origin, Index, Weights, start, stop, columns, width, ROWS: tl.constexpr):
+    """The weighted sum of a span of the listed rows, and the sum of its weights."""
+    sums = tl.zeros((ROWS, columns.shape[0]), tl.float64)
+    totals = tl.zeros((ROWS,), tl.float64)
+    for first in range(start, stop, ROWS):
+        slots = first + tl.arange(0, ROWS)
+        live = slots < stop
+        weights = live.to(tl.float64) if Weights is None else tl.load(Weights + slots, live, 0.0)
+        rows = tl.load(Index + slots, live, 0)
+        sums += load_rows(X, stride, Picks, Scale, Origin, rows, live, columns, width) * weights[:, None]
+        totals += weights
+    return tl.sum(sums, 0), tl.sum(totals, 0)
+
+
+@triton.jit
+def _store_sums(Out, row, columns, width, sums, total):
+    tl.store(Out + row * (width + 1) + columns, sums, columns < width)
+    if tl.program_id(1) == 0:
+        tl.store(Out + row * (width + 1) + width, total)
+
+
+@triton.jit
+def _sum_chunks(
+    X, stride, Picks, Scale, Origin, Index, Weights, Chunks, width,
+    CHUNK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    chunk, columns = tl.program_id(0).to(tl.int64), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    start = chunk * CHUNK
+    sums, total = _sum_span(X, stride, Picks, Scale, Origin, Index, Weights, start, start + CHUNK, columns, width, ROWS)
+    _store_sums(Chunks, chunk, columns, width, sums, total)
+
+
+@triton.jit
+def _sum_runs(
+    X, stride, Picks, Scale, Origin, Index, Weights, Chunks, Bounds, Out, width,
+    CHUNK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    """A run's sum is that of its whole chunks, and of the rows before and after them."""
+    run, columns = tl.program_id(0).to(tl.int64), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    start, stop = tl.load(Bounds + run), tl.load(Bounds + run + 1)
+    head = tl.minimum(tl.cdiv(start, CHUNK) * CHUNK, stop)
+    tail = tl.maximum(stop // CHUNK * CHUNK, head)
+    sums, total = _sum_span(X, stride, Picks, Scale, Origin, Index, Weights, start, head, columns, width, ROWS)
+    last_sums, last_total = _sum_span(X, stride, Picks, Scale, Origin, Index, Weights, tail, stop, columns, width, ROWS)
+    chunk_sums = tl.zeros((ROWS, COLUMNS), tl.float64)
+    chunk_totals = tl.zeros((ROWS,), tl.float64)
+    for first in range(head // CHUNK, tail // CHUNK, ROWS):
+        chunks = first + tl.arange(0, ROWS)
+        live, cells = chunks < tail // CHUNK, Chunks + chunks.to(tl.int64) * (width + 1)
+        chunk_sums += tl.load(cells[:, None] + columns[None, :], live[:, None] & (columns < width)[None, :], 0.0)
+        chunk_totals += tl.load(cells + width, live, 0.0)
+    sums, total = sums + last_sums + tl.sum(chunk_sums, 0), total + last_total + tl.sum(chunk_totals, 0)
+    _store_sums(Out, run, columns, width, sums, total)
+
+
+def sum_runs(block: Block, index: torch.Tensor, weights: torch.Tensor | None, bounds: torch.Tensor) -> torch.Tensor:
+    width, k, n_chunks = block.n_features, len(bounds) - 1, len(index) // _CHUNK
+    tile = row_tile(width) | {"ROWS": min(row_tile(width)["ROWS"], _CHUNK)}
+    strips = triton.cdiv(width, tile["COLUMNS"])
+    chunks = bounds.new_empty((n_chunks + 1, width + 1), dtype=torch.float64)
+    out = bounds.new_empty((k, width + 1), dtype=torch.float64)
+    if n_chunks:
+        _sum_chunks[n_chunks, strips](*frame(block), index, weights, chunks, width, _CHUNK, **tile)
+    _sum_runs[k, strips](*frame(block), index, weights, chunks, bounds, out, width, _CHUNK, **tile)
+    return out
+
+
+@triton.jit(do_not_specialize=["n"])
+def _sum_moves(
+    X, stride, Picks, Scale, Origin, Index, Sources, Targets, Weights, Units, Out, n, width,
+    SLOTS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    first, lanes = tl.program_id(0).to(tl.int64) * SLOTS, tl.arange(0, SLOTS)
+    live = first + lanes < n
+    waiting = tl.where(
+        tl.load(Sources + first + lanes, live, 0) != tl.load(Targets + first + lanes, live, 0), lanes, SLOTS
+    )
+    turn = tl.min(waiting, 0)
+    while turn < SLOTS:
+        slot = first + turn + tl.zeros((1,), tl.int64)
+        row = slot if Index is None else tl.load(Index + slot)
+        source, target = tl.load(Sources + slot)[:, None], tl.load(Targets + slot)[:, None]
+        for start in range(0, width + 1, COLUMNS):
+            columns = start + tl.arange(0, COLUMNS)
+            x = load_rows(X, stride, Picks, Scale, Origin, row, row >= 0, columns, width)
+            x, mask = tl.where(columns[None, :] == width, 1.0, x), columns[None, :] <= width
+            if Weights is not None:
+                x *= tl.load(Weights + row)[:, None]
+            units = (x / tl.load(Units + columns[None, :], mask, 1.0)).to(tl.int64)
+            tl.atomic_add(Out + target * (width + 1) + columns[None, :], units, mask, sem="relaxed")
+            tl.atomic_add(Out + source * (width + 1) + columns[None, :], -units, mask, sem="relaxed")
+        turn = tl.min(tl.where(waiting > turn, waiting, SLOTS), 0)
+
+
+def fixed_point_units(block: Block, weights: torch.Tensor | None) -> torch.Tensor | None:
+    """For each column of the sums, a power of two of which no sum holds 2^62; None if some row would lose digits."""
+    if "units" not in block.cache or block.cache["units"][0] is not weights:
+        masses = torch.ones_like(block.norms) if weights is None else weights
+        sizes = torch.stack([masses * block.norms.sqrt(), masses])
+        totals, leasts = torch.stack([sizes.sum(1), sizes.where(sizes > 0, math.inf).amin(1)]).tolist()
+        units = [math.ldexp(1, math.frexp(total)[1] - 61) for total in totals]
+        is_fine = all(0 < unit <= 2.0**-24 * least for unit, least in zip(units, leasts, strict=True))
+        block.cache["units"] = weights, masses.new_tensor(units[:1] * block.n_features + units[1:]) if is_fine else None
+    return block.cache["units"][1]
+
+
+def sum_moves(
+    block: Block,
+    index: torch.Tensor | None,
+    sources: torch.Tensor,
+    targets: torch.Tensor,
+    k: int,
+    weights: torch.Tensor | None,
+    units: torch.Tensor,
+) -> torch.Tensor:
+    """By integer atomics, whose order does not matter. It needs no list of the moved rows, and so no wait."""
+    n, width = len(block), block.n_features
+    out, columns = sources.new_zeros((k, width + 1)), min(512, 1 << width.bit_length())
+    weights = None if weights is None else weights.contiguous()
+    _sum_moves[(-(-n // 64),)](
+        *frame(block), index, sources, targets, weights, units, out, n, width, 64, columns, num_warps=2
+    )
+    return out * units
