@@ -129,8 +129,6 @@ def estimate_silhouette(
 def _estimate(
     clustering: Clustering, metric: str, average: str, sample_size: int, confidence: float, random_state: Any
 ) -> Estimate:
-    from scipy.special import stdtrit
-
     sample_size, rng = check_count("sample_size", sample_size), check_random_state(random_state)
     clustering.check_defined("The silhouette")
     sizes, weights, k = clustering.labels.sizes, _weights(clustering, average), clustering.k
@@ -146,22 +144,32 @@ def _estimate(
     freedom, deviations = np.maximum(draws - 1, 1), values - means[codes]
     variances = np.bincount(codes, deviations**2, k) / freedom / draws * (1 - draws / sizes)  # of the clusters' means
     thirds = np.bincount(codes, deviations**3, k) / draws**3 * (1 - draws / sizes)
-
-    def margins(variance: Any, third: Any, freedom: Any, risk: float) -> tuple[Any, Any]:
-        """Student's interval, with the side towards the longer tail stretched by the Cornish-Fisher term."""
-        t = stdtrit(freedom, 1 - risk / 2)
-        skew = np.nan_to_num(third / variance) * (2 * t**2 + 1) / 6
-        return t * np.sqrt(variance) + np.maximum(-skew, 0), t * np.sqrt(variance) + np.maximum(skew, 0)
+    # The share of a cluster that its sample misses altogether with probability 1 / e.
+    unseen = -1 / np.log1p(-draws / sizes) / sizes
 
     if average == "best_cluster":  # if every cluster's interval holds, so does that of the largest mean
-        below, above = margins(variances, thirds, freedom, (1 - confidence) / k)
-        value, low, high = means.max(), (means - below).max(), (means + above).max()
+        lows, highs = _interval(means, variances, thirds, freedom, unseen, (1 - confidence) / k)
+        value, low, high = means.max(), lows.max(), highs.max()
     else:
         shares, value = weights**2 * variances, weights @ means
         pooled = shares.sum() ** 2 / (shares**2 / freedom).sum() if shares.any() else 1  # Welch and Satterthwaite
-        below, above = margins(shares.sum(), weights**3 @ thirds, pooled, 1 - confidence)
-        low, high = value - below, value + above
+        low, high = _interval(value, shares.sum(), weights**3 @ thirds, pooled, max(weights * unseen), 1 - confidence)
     return Estimate(float(value), max(float(low), -1.0), min(float(high), 1.0))
+
+
+def _interval(mean: Any, variance: Any, third: Any, freedom: Any, unseen: Any, risk: float) -> tuple[Any, Any]:
+    """Student's interval, with the side towards the longer tail stretched by the Cornish-Fisher term.
+
+    A sample that holds none of a few stray rows looks more certain than it is. So each side also leaves room for as
+    many silhouettes of -1, or of 1, as could have gone unseen.
+    """
+    from scipy.special import stdtrit
+
+    t, strays = stdtrit(freedom, 1 - risk / 2), unseen * np.log(2 / risk)
+    margin, skew = t * np.sqrt(variance), np.nan_to_num(third / variance) * (2 * t**2 + 1) / 6
+    below = np.maximum(margin + np.maximum(-skew, 0), strays * (1 + mean))
+    above = np.maximum(margin + np.maximum(skew, 0), strays * (1 - mean))
+    return mean - below, mean + above
 
 
 def _sample(clustering: Clustering, draws: np.ndarray, rng: np.random.Generator) -> Shards:
