@@ -1,20 +1,24 @@
 """Whether rows fall into groups at all: two tests that no index of a single labeling can replace."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from xclust._backend.arrays import Array, from_host, namespace, to_host
 from xclust._backend.ops import take
 from xclust._rows.clustering import Clustering
-from xclust._rows.rows import Rows
+from xclust._rows.rows import Rows, open_rows
+from xclust.kmeans._lloyd import lloyd
 from xclust.kmeans._problem import Problem
 from xclust.kmeans._sampling import Sample, affordable, sample
-from xclust.kmeans.estimator import KMeans
+from xclust.kmeans._start import seed_centers
 
 _APART = 4.0  # standard deviations. The halves of a Gaussian are 2.6 apart, and those of a uniform cloud 3.5.
 _SAMPLE_SIZE, _COMPONENTS = 2048, 8
+_UNEVEN = 4.0  # a ratio of two columns' standard deviations
 _PROBES = (2, 4, 8, 16, 32)  # numbers of clusters
+_LEAST_ROWS = 4  # for each cluster of a probe
 _N_CLOUDS = 8
 _LEAST_GAP, _LEAST_SIGMAS = 0.05, 4.0  # by which the logarithm of the error must undercut that of the clouds
 
@@ -42,52 +46,81 @@ def stands_apart(clustering: Clustering) -> bool:
     return bool(np.all(distances > _APART * spreads))  # both in units of the centroids' distance
 
 
-def beats_uniform(rows: Rows, rng: np.random.Generator) -> bool:
-    """Whether K-Means fits the rows clearly better than it fits a uniform cloud with the same covariance.
+def looks_like_a_cloud(rows: Rows, rng: np.random.Generator) -> bool:
+    """Whether K-Means fits the rows hardly better than it fits a uniform cloud with the same covariance.
 
     This is the gap statistic (Tibshirani, Walther and Hastie 2001) on the leading principal components of a sample.
-    A Gaussian is harder to fit than a uniform cloud, so one reference rules out both.
+    A Gaussian is harder to fit than a uniform cloud, so one reference serves for both.
     """
+    if len(rows) < _LEAST_ROWS * _PROBES[0]:  # too few to say so
+        return False
     problem = Problem.of(rows)
     drawn = sample(problem, affordable(problem, _SAMPLE_SIZE, 256), rng, favor_far=False)
-    [(points, mean)] = drawn.collect(_principal_components, rng.spawn(1)[0])
-    deviations = to_host(rows.xp.std(points, axis=0))
-    if not deviations.any():
-        return False
-    on_sphere = rows.is_unit and len(deviations) == rows.n_features
-    clouds = [_cloud(points.shape[0], deviations, to_host(mean) if on_sphere else None, rng) for _ in range(_N_CLOUDS)]
-    for k in (k for k in _PROBES if 4 * k <= points.shape[0]):
+    [views] = drawn.collect(_views, rng.spawn(1)[0])
+    return not any(_has_gap(view, rng) for view in views)
+
+
+class _View(NamedTuple):
+    """Centred rows on their leading principal axes."""
+
+    points: Array
+    offset: Array | None = None  # what puts them back on the unit sphere, if they came from it and lost no axis
+
+
+def _views(drawn: Sample, rng: np.random.Generator) -> list[_View]:
+    """The rows as they are, and standardised too if columns in large units would drown the others."""
+    block, xp = drawn.block, drawn.block.xp
+    rows = block.read(slice(0, len(block)), xp.float64)
+    varies = xp.any(rows != rows[0, :], axis=0)
+    if not xp.any(varies):
+        return []
+    mean, deviations = xp.mean(rows, axis=0), xp.where(varies, xp.std(rows, axis=0), math.inf)
+    rows = rows - mean
+    axes = _principal_axes(rows, rng)
+    if drawn.is_unit:
+        offset = (mean if block.origin is None else mean + block.origin) @ axes
+        return [_View(rows @ axes, offset if axes.shape[1] == block.n_features else None)]
+    if not xp.any(varies & (deviations > _UNEVEN * xp.min(deviations))):
+        return [_View(rows @ axes)]
+    standardised = rows / deviations
+    return [_View(rows @ axes), _View(standardised @ _principal_axes(standardised, rng))]
+
+
+def _principal_axes(rows: Array, rng: np.random.Generator) -> Array:
+    """The leading axes of centred rows, as columns. Subspace iteration keeps the cost linear in their width."""
+    xp, d = namespace(rows), rows.shape[1]
+    rows = rows / xp.max(xp.abs(rows))  # keeps the powers in range
+    basis = from_host(rng.normal(size=(d, min(d, 2 * _COMPONENTS))), rows)
+    for _ in range(4):
+        basis = xp.linalg.qr(rows.mT @ (rows @ basis))[0]
+    rotation = xp.linalg.svd(rows @ basis, full_matrices=False)[2]
+    return basis @ rotation[: min(_COMPONENTS, rotation.shape[0]), :].mT
+
+
+def _has_gap(view: _View, rng: np.random.Generator) -> bool:
+    points, offset = view.points, None if view.offset is None else to_host(view.offset)
+    n, deviations = points.shape[0], to_host(namespace(points).std(points, axis=0))
+    clouds = [_cloud(n, deviations, offset, rng) for _ in range(_N_CLOUDS)]
+    for k in (k for k in _PROBES if _LEAST_ROWS * k <= n):
         found, expected = _log_error(points, k, rng), [_log_error(cloud, k, rng) for cloud in clouds]
         if np.mean(expected) - found > _LEAST_GAP + _LEAST_SIGMAS * np.std(expected, ddof=1):
             return True
     return False
 
 
-def _principal_components(drawn: Sample, rng: np.random.Generator) -> tuple[Array, Array]:
-    """The centred rows and their mean on the leading axes, found by subspace iteration."""
-    block, xp = drawn.block, drawn.block.xp
-    rows = block.read(slice(0, len(block)), xp.float64)
-    mean = xp.mean(rows, axis=0)
-    rows = rows - mean
-    unit = rows / (float(xp.max(xp.abs(rows))) or 1.0)  # keeps the powers in range
-    basis = from_host(rng.normal(size=(block.n_features, min(block.n_features, 2 * _COMPONENTS))), rows)
-    for _ in range(4):
-        basis = xp.linalg.qr(unit.mT @ (unit @ basis)).Q
-    axes = xp.linalg.svd(unit @ basis, full_matrices=False).Vh
-    basis = basis @ axes[: min(_COMPONENTS, axes.shape[0]), :].mT
-    return rows @ basis, (mean if block.origin is None else mean + block.origin) @ basis
-
-
-def _cloud(n: int, deviations: np.ndarray, mean: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-    """Points uniform in a box with these deviations; given its `mean`, moved there and scaled to unit length."""
+def _cloud(n: int, deviations: np.ndarray, offset: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """Points uniform in a box with these deviations; given an `offset`, moved there and scaled to unit length."""
     points = rng.random((n, len(deviations)))
     points = (points - points.mean(axis=0)) / points.std(axis=0) * deviations
-    return points if mean is None else (points + mean) / np.linalg.norm(points + mean, axis=1, keepdims=True)
+    return points if offset is None else (points + offset) / np.linalg.norm(points + offset, axis=1, keepdims=True)
 
 
 def _log_error(points: Array, k: int, rng: np.random.Generator) -> float:
     """The logarithm of the share of the variance that k centres leave."""
     xp = namespace(points)
     total = float(xp.sum(xp.var(points, axis=0))) * points.shape[0]
-    error = KMeans(k, refine=False, max_iter=20, tol=1e-3, random_state=rng).fit(points).inertia_
+    with open_rows(points) as rows:
+        problem = Problem.of(rows)
+        run = lloyd(problem, seed_centers(problem, k, "k-means++", rng), 20, 1e-3)
+        error = problem.error(run.centers, run.labels)
     return math.log(max(error / total, 1e-12))

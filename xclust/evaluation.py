@@ -138,8 +138,6 @@ def _check_length(name: Any, labels: Any, n_rows: int) -> None:
     """Fail before the first labeling is scored, and say which is at fault."""
     shape = (len(labels),) if isinstance(labels, list | tuple | range) else tuple(getattr(labels, "shape", ()))
     if not shape:
-        raise ValueError(
-            f"Labeling {name!r} is {labels!r}, not one label for each row. For one labeling, use evaluate."
-        )
+        raise ValueError(f"Labeling {name!r} is {labels!r}, not a vector of labels. For one labeling, use evaluate.")
     if shape[0] < n_rows or shape[0] > n_rows:  # neither holds for a Dask array of unknown length, which is NaN
         raise ValueError(f"Labeling {name!r} has {shape[0]} values but X has {n_rows} rows; they must match.")

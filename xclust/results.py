@@ -9,7 +9,8 @@ from xclust._rows.clustering import UndefinedIndexError
 from xclust._rows.validation import check_choice
 from xclust._table import Record, Tabular
 
-_Key, _Value = TypeVar("_Key"), TypeVar("_Value")
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 COLUMNS = ("labeling", "k", "n_clusters", "noise_share")  # that tables have besides those of the indices
 _MOST_CAUSES = 5  # printed below a comparison

@@ -10,7 +10,7 @@ from xclust._progress import progress_bar, steps
 from xclust._requests import Indices, Request, read_requests
 from xclust._rows.validation import check_choice, check_count, check_metric, check_random_state
 from xclust._scorer import Scorer
-from xclust._structure import beats_uniform, stands_apart
+from xclust._structure import looks_like_a_cloud, stands_apart
 from xclust.indices.registry import INDICES
 from xclust.indices.silhouette import METRICS
 from xclust.kmeans.estimator import KMeans
@@ -81,7 +81,7 @@ def select_k(
             models = {k: model for k, model in models.items() if k in contenders}
         begin(len(ks))
         with rows.layout.place.active():
-            is_cloud = finest == 1 and metric != "precomputed" and not beats_uniform(rows, rng)
+            is_cloud = finest == 1 and metric != "precomputed" and looks_like_a_cloud(rows, rng)
 
     scores = Comparison(reports)
     # The WCSS falls with every added cluster, so it has no opinion on k.
