@@ -48,10 +48,6 @@ SCORERS = {name: getattr(xclust, f"{name}_score") for name in _INDICES} | {
     "compare": _compare,
 }
 CALLS = SCORERS | {name: partial(_fitted, name) for name in ("KMeans", "MiniBatchKMeans")} | {"select_k": _select}
-SCORERS, CALLS = (
-    {name: call for name, call in calls.items() if name in _INDICES or name in xclust.__all__}
-    for calls in (SCORERS, CALLS)
-)
 
 
 def numbers(result):

@@ -36,6 +36,7 @@ from xclust.indices.pair_counting import (
 from xclust.indices.silhouette import silhouette_samples
 from xclust.indices.silhouette_summary import Estimate, estimate_silhouette, silhouette_score
 from xclust.kmeans.estimator import KMeans
+from xclust.kmeans.minibatch import MiniBatchKMeans
 from xclust.results import Comparison, Report, Selection
 from xclust.selection import select_k
 
@@ -45,6 +46,7 @@ __all__ = [
     "Comparison",
     "Estimate",
     "KMeans",
+    "MiniBatchKMeans",
     "Report",
     "Selection",
     "UndefinedIndexError",

@@ -56,7 +56,7 @@ def looks_like_a_cloud(rows: Rows, rng: np.random.Generator) -> bool:
         return False
     problem = Problem.of(rows)
     drawn = sample(problem, affordable(problem, _SAMPLE_SIZE, 256), rng, favor_far=False)
-    [views] = drawn.collect(_views, rng.spawn(1)[0])
+    [views] = drawn.collect(_views, int(rng.integers(2**63)))
     return not any(_has_gap(view, rng) for view in views)
 
 
@@ -67,9 +67,9 @@ class _View(NamedTuple):
     offset: Array | None = None  # what puts them back on the unit sphere, if they came from it and lost no axis
 
 
-def _views(drawn: Sample, rng: np.random.Generator) -> list[_View]:
+def _views(drawn: Sample, seed: int) -> list[_View]:
     """The rows as they are, and standardised too if columns in large units would drown the others."""
-    block, xp = drawn.block, drawn.block.xp
+    block, xp, rng = drawn.block, drawn.block.xp, np.random.default_rng(seed)
     rows = block.read(slice(0, len(block)), xp.float64)
     varies = xp.any(rows != rows[0, :], axis=0)
     if not xp.any(varies):

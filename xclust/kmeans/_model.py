@@ -211,6 +211,12 @@ def round_centers(rows: Rows, centers: Array) -> Array:
     return cast(centers if rows.origin is None else centers + rows.origin, rows.result_dtype)
 
 
+def record_step(problem: Problem, labels: Shards, centers: Array) -> _pickling.Step:
+    rows = problem.rows
+    shown = rows.layout.home.adopt(round_centers(rows, centers))
+    return _pickling.Step(rows.layout.export(labels), shown, inertia(rows, problem.error(centers, labels)))
+
+
 def _distances(block: Block, centers: Array, is_unit: bool, dtype: Any) -> Array:
     norms = squared_norms(centers)
 

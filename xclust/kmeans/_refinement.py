@@ -1,4 +1,4 @@
-"""Breathing (Fritzke, arXiv 2006.15666): add centres where the error is largest, then drop those missed least.
+"""Breathing (Fritzke, arXiv 2006.15666): add centres where they gain most, then drop those missed least.
 
 Lloyd's iterations cannot carry a centre from a crowded region to a starved one. A breath does.
 """
@@ -8,8 +8,8 @@ import numpy as np
 from xclust._backend.arrays import Array, from_host, to_host
 from xclust._backend.block import Block
 from xclust._backend.nearest import nearest
-from xclust._backend.ops import arange, reduce_by_label, squared_norms, take, wide
-from xclust._backend.sums import squared_residuals
+from xclust._backend.ops import arange, at_least, cast, put, reduce_by_label, squared_norms, take, wide
+from xclust._backend.sums import squared_residuals, sum_by_label
 from xclust.kmeans._lloyd import Run, lloyd
 from xclust.kmeans._problem import Problem, weigh
 from xclust.kmeans._sampling import Sample
@@ -45,17 +45,24 @@ def refine(sample: Sample, centers: Array, n_rows: int, seed: int) -> Array:
 
 
 def _breathe_in(sample: Sample, problem: Problem, run: Run, depth: int, rng: np.random.Generator) -> Array:
-    """Split the clusters of largest error, each towards one of its rows, drawn in proportion to its error."""
+    """Try to split every cluster, towards a row drawn in proportion to its error, and keep the splits that gain most."""
     block, centers, k = sample.block, run.centers, run.centers.shape[0]
     [labels], xp = run.labels.collect(lambda part: part), block.xp
-    errors = weigh(squared_residuals(block, centers, labels), sample.weights)
-    worst = xp.argsort(-reduce_by_label(errors, labels, k))[:depth]
-    keys = errors * from_host(1 / rng.standard_exponential(len(block)), errors)
+    here = squared_residuals(block, centers, labels)
+    keys = weigh(here, sample.weights) * from_host(1 / rng.standard_exponential(len(block)), here)
     is_drawn = keys == take(reduce_by_label(keys, labels, k, "max"), labels)
     drawn = reduce_by_label(xp.where(is_drawn, wide(arange(len(block), keys)), 0.0), labels, k, "max")
-    towards = block.read(xp.astype(xp.maximum(take(drawn, worst), 0.0), xp.int64), xp.float64)
-    parents = take(centers, worst)
-    return xp.concat([centers, problem.project(parents + 0.1 * (towards - parents))])
+    stay, leave = centers, centers + 0.4 * (block.read(cast(at_least(drawn, 0.0), xp.int64), xp.float64) - centers)
+    for step in range(2):  # of 2-means within each cluster
+        here = squared_residuals(block, stay, labels) if step else here
+        leaves = cast(squared_residuals(block, leave, labels) < here, xp.int64)
+        sums = sum_by_label(block, labels + k * leaves, 2 * k, sample.weights)
+        totals, means = sums[:, -1], problem.project(sums[:, :-1] / sums[:, -1:])
+        means = xp.where(xp.isnan(means), xp.concat([centers, centers]), means)
+        stay, leave = means[:k, :], means[k:, :]
+    gains = squared_norms(stay - leave) / (1 / totals[:k] + 1 / totals[k:])
+    best = xp.argsort(-gains)[:depth]
+    return xp.concat([put(xp.asarray(centers, copy=True), best, take(stay, best)), take(leave, best)])
 
 
 def _breathe_out(sample: Sample, run: Run, depth: int) -> Array:

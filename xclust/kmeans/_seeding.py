@@ -23,15 +23,14 @@ def random_rows(problem: Problem, k: int, rng: np.random.Generator) -> Array:
     return problem.top_rows(layout.anchors.map(speeds, problem.weights, layout.starts), k).values
 
 
-def kmeans_plus_plus(sample: Sample, k: int, seed: int) -> Array:
+def kmeans_plus_plus(sample: Sample, k: int, trials: int, seed: int) -> Array:
     """Greedy k-means++ (Arthur and Vassilvitskii 2007) in O(log k) rounds, each of which adds several centres.
 
-    Every new centre is the best of a few rows drawn in proportion to their squared distance from the centres so far.
+    Every new centre is the best of `trials` rows drawn in proportion to their squared distance from the centres so far.
     """
     block, xp, rng = sample.block, sample.block.xp, np.random.default_rng(seed)
     weights = full(len(block), 1, block.norms) if sample.weights is None else sample.weights / xp.max(sample.weights)
     rows = map_rows(block.read, len(block), 8 * block.n_features, weights)
-    trials = 2 + int(math.log(k))
     chosen = [draw(weights, rng.random(1))]
     closest, count = _closest(rows, chosen[0], full(len(block), math.inf, rows)), 1
     while count < k:

@@ -1,5 +1,7 @@
 """The centres from which a fit starts: seeded on one sample, and refined on a larger one."""
 
+import math
+
 import numpy as np
 
 from xclust._backend.arrays import Array
@@ -9,11 +11,12 @@ from xclust.kmeans._sampling import affordable, sample
 from xclust.kmeans._seeding import kmeans_plus_plus, random_rows
 
 
-def seed_centers(problem: Problem, k: int, init: str, rng: np.random.Generator) -> Array:
+def seed_centers(problem: Problem, k: int, init: str, rng: np.random.Generator, *, quick: bool = False) -> Array:
     if init == "random":
         return random_rows(problem, k, rng)
-    size = affordable(problem, max(16 * k, 4096), 4 * k)
-    return sample(problem, size, rng).collect(kmeans_plus_plus, k, int(rng.integers(2**63)))[0]
+    rows_each, trials = (8, 3) if quick else (16, 2 + int(math.log(k)))
+    size = affordable(problem, max(rows_each * k, 4096), 4 * k)
+    return sample(problem, size, rng).collect(kmeans_plus_plus, k, trials, int(rng.integers(2**63)))[0]
 
 
 def refine_centers(problem: Problem, centers: Array, rng: np.random.Generator) -> Array:

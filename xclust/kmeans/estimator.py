@@ -12,7 +12,7 @@ from xclust._rows.rows import Rows, open_rows
 from xclust._rows.shards import Shards
 from xclust._rows.validation import check_random_state
 from xclust.kmeans._lloyd import Run, lloyd
-from xclust.kmeans._model import Model, Settings, check_enough_rows, import_centers, inertia, round_centers
+from xclust.kmeans._model import Model, Settings, check_enough_rows, import_centers, record_step, round_centers
 from xclust.kmeans._pickling import Step
 from xclust.kmeans._problem import Problem
 from xclust.kmeans._start import refine_centers, seed_centers
@@ -124,8 +124,7 @@ class KMeans(Model):
         stored: list[Array] = []
 
         def observe(labels: Shards, centers: Array) -> None:
-            shown = rows.layout.home.adopt(round_centers(rows, centers))
-            history.append(Step(rows.layout.export(labels), shown, inertia(rows, problem.error(centers, labels))))
+            history.append(record_step(problem, labels, centers))
 
         def finish(centers: Array) -> Array:
             """The labels must be those of the centres as they are stored."""

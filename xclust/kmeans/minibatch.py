@@ -1,0 +1,193 @@
+"""K-Means from small batches, for data that can be read only once or need not be read whole."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from xclust._backend.arrays import Array, from_host, to_host
+from xclust._backend.block import Block
+from xclust._backend.nearest import nearest
+from xclust._backend.ops import full, take
+from xclust._backend.sums import sum_by_label
+from xclust._backend.tiles import slices
+from xclust._progress import progress_bar, steps
+from xclust._rows.rows import Rows, open_rows
+from xclust._rows.validation import check_count, check_random_state
+from xclust.kmeans._model import Model, Settings, check_enough_rows, import_centers, record_step, round_centers
+from xclust.kmeans._problem import Problem
+from xclust.kmeans._sampling import Sample, affordable, sample
+from xclust.kmeans._start import refine_centers, seed_centers
+
+_BATCHES = 16  # in a round, whose rows are drawn together
+_MEMORY = 0.9  # in `fit`, what is left of a batch's weight after each later one, whose labels are better
+_CHEAP = 2**12  # n_clusters * n_features up to which "auto" refines
+
+
+class MiniBatchKMeans(Model):
+    """K-Means in which every centre is the running mean of the rows that batches have brought it (Sculley 2010).
+
+    Parameters
+    ----------
+    n_clusters, init, n_init, metric, random_state
+        As in `KMeans`.
+    batch_size : int, optional
+        Rows for each update in `fit`. By default 1024, or two for each cluster if that is more.
+    max_iter : int
+        The most rounds, of 16 batches each.
+    tol : float
+        `fit` stops after a round whose second half lowers the error of fresh rows by less than this share.
+    refine : "auto" or bool
+        As in `KMeans`, but "auto" is off if ``n_clusters * n_features`` exceeds 4096, where it would take most of
+        the time.
+    keep_history : bool
+        Keep a step for each round of `fit`, at the cost of a pass over the data each.
+
+    Attributes
+    ----------
+    cluster_centers_, labels_, inertia_, n_iter_, converged_, history_, n_features_in_
+        As in `KMeans`, with rounds for iterations. After `partial_fit`, `labels_` and `inertia_` are those of its
+        batch, and `n_iter_` has grown by one.
+
+    Examples
+    --------
+    >>> import xclust
+    >>> model = xclust.MiniBatchKMeans(2, init=[[0], [9]])
+    >>> model.partial_fit([[0], [10]]).partial_fit([[2], [12]]).cluster_centers_.tolist()
+    [[1.0], [11.0]]
+    """
+
+    __module__ = "xclust"  # the name that pickles hold
+
+    _sums: Array  # of the rows seen so far, for each centre, with their weight as a last column; float64
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        batch_size: int | None = None,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 100,
+        tol: float = 1e-2,
+        metric: str = "euclidean",
+        refine: bool | str = "auto",
+        keep_history: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.batch_size = batch_size
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.metric = metric
+        self.refine = refine
+        self.keep_history = keep_history
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X from random batches, and label them all. `y` is ignored."""
+        settings, rng = self._settings(), check_random_state(self.random_state)
+        size = max(1024, 2 * settings.k) if self.batch_size is None else check_count("batch_size", self.batch_size)
+        with open_rows(X, settings.metric) as rows, progress_bar("mini-batch K-Means"):
+            problem = Problem.of(rows, sample_weight)
+            means, history, begin = self._start(problem, settings, rng), [], steps(settings.max_iter)
+            n_rows = affordable(problem, _BATCHES * size, 2 * size)
+            for n_iter in range(1, settings.max_iter + 1):
+                begin(n_iter - 1)
+                drawn = sample(problem, n_rows, rng, favor_far=False)
+                [(means, gain)] = drawn.collect(_run_round, means, size, int(rng.integers(2**63)))
+                if self.keep_history:
+                    history.append(record_step(problem, problem.assign(means.centers)[0], means.centers))
+                if gain <= settings.tol:
+                    break
+            self._keep(X, problem, means)
+        self.n_iter_, self.converged_ = n_iter, gain <= settings.tol
+        self.history_ = history if self.keep_history else None
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Update the centres from all rows of X as one batch. A first batch seeds them, unless `init` is an array."""
+        settings = self._settings()
+        if not hasattr(self, "cluster_centers_"):
+            with open_rows(X, settings.metric) as rows:
+                problem = Problem.of(rows, sample_weight)
+                start = self._start(problem, settings, check_random_state(self.random_state))
+                self._keep(X, problem, start.absorb(problem))
+            self.n_iter_ = 1
+        else:
+            with self._open(X) as (rows, centers):
+                problem, sums = Problem.of(rows, sample_weight), rows.layout.place.adopt(self._sums)
+                self._keep(X, problem, _Means(centers, _translated(sums, rows, -1)).absorb(problem))
+            self.n_iter_ += 1
+        self.converged_, self.history_ = False, None
+        return self
+
+    def _start(self, problem: Problem, settings: Settings, rng: np.random.Generator) -> "_Means":
+        rows, k = problem.rows, settings.k
+        refines = settings.refine and (self.refine != "auto" or k * rows.n_features <= _CHEAP)
+        if settings.init:
+            check_enough_rows(problem, k)
+        starts = []
+        for _ in range(settings.n_init):
+            centers = (
+                seed_centers(problem, k, settings.init, rng, quick=True)
+                if settings.init
+                else self._given_centers(rows, k)
+            )
+            starts.append(refine_centers(problem, centers, rng) if refines else centers)
+        if len(starts) > 1:
+            judge = sample(problem, affordable(problem, max(16 * k, 4096), 4 * k), rng)
+            [errors] = judge.collect(lambda drawn: [drawn.problem().assign(centers)[1] for centers in starts])
+            starts = [starts[int(np.argmin(errors))]]
+        return _Means(starts[0], full((k, rows.n_features + 1), 0, starts[0]))
+
+    def _keep(self, X: Any, problem: Problem, means: "_Means") -> None:
+        rows = problem.rows
+        stored = round_centers(rows, means.centers)
+        self._store(X, rows, stored, *problem.assign(import_centers(rows, stored, "cluster_centers_")))
+        self._sums = rows.layout.home.adopt(_translated(means.sums, rows, +1))
+
+
+class _Means(NamedTuple):
+    centers: Array
+    sums: Array
+
+    def absorb(self, batch: Problem, memory: float = 1.0) -> "_Means":
+        """A centre that has had no rows stays where it is."""
+        xp, centers = batch.rows.xp, self.centers
+        found = batch.rows.blocks.reduce(_sums_by_nearest, batch.weights, centers)
+        sums = xp.where(found[:, -1:] > 0, memory * self.sums + found, self.sums)
+        means = batch.project(sums[:, :-1] / sums[:, -1:])
+        return _Means(xp.where(xp.isnan(means[:, :1]) | (found[:, -1:] == 0), centers, means), sums)
+
+
+def _sums_by_nearest(block: Block, weights: Array | None, centers: Array) -> Array:
+    return sum_by_label(block, nearest(block, centers).labels, centers.shape[0], weights)
+
+
+def _translated(sums: Array, rows: Rows, sign: int) -> Array:
+    """Sums with the blocks' origin added to every row, or taken from it."""
+    if rows.origin is None:
+        return sums
+    return rows.xp.concat([sums[:, :-1] + sign * sums[:, -1:] * rows.origin, sums[:, -1:]], axis=1)
+
+
+def _run_round(drawn: Sample, means: _Means, size: int, seed: int) -> tuple[_Means, float]:
+    """Absorb the sample in random batches. Also returns the share by which the later half of them lowered the error."""
+    block, weights = drawn.block, drawn.weights
+    weighted = np.arange(len(block)) if weights is None else np.flatnonzero(to_host(weights > 0))
+    order = from_host(np.random.default_rng(seed).permutation(weighted), block.norms)
+
+    def part(index: Array) -> Problem:
+        return Sample(block.subset(index), None if weights is None else take(weights, index), drawn.is_unit).problem()
+
+    *batches, last = slices(order.shape[0], min(size, -(-order.shape[0] // 4)))
+    halfway = means
+    for number, batch in enumerate(batches):
+        halfway = means if number == len(batches) // 2 else halfway
+        means = means.absorb(part(order[batch]), _MEMORY)
+    unseen = part(order[-min(size, order.shape[0], 1024) :])
+    before, after = unseen.assign(halfway.centers)[1], unseen.assign(means.centers)[1]
+    means = means.absorb(part(order[last]), _MEMORY)
+    return means, 1 - after / before if before else 0.0
