@@ -10,14 +10,14 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from xclust._backend.block import Block
-from xclust._backend.fused import nearest, pairs, rows, sums
+from xclust._backend.fused import nearest, pairs, product, rows, sums
 from xclust._backend.groups import Groups, Pairs
 
 
 def launch_all(width, k):
     block, centers = Block(torch.zeros(256, width), torch.float32), torch.zeros(k, width, dtype=torch.float64)
     index, vector = torch.zeros(256, dtype=torch.int64), torch.zeros(256)
-    groups = Groups(block.data, vector, centers[:1], np.array([256]))
+    groups = Groups(block.data, vector, centers[:1], np.array([5000]))
     listed = Pairs(index, index, np.array([256]))
     table = torch.zeros(2, k)
     nearest.nearest_among(block, centers, index.view(2, 128), table > 0, vector, index, vector, table)
@@ -36,6 +36,7 @@ def main(capability, limit):
     target = GPUTarget("cuda", capability, 32)
     driver = SimpleNamespace(get_current_target=lambda: target, get_current_device=int, get_current_stream=int)
     triton.runtime.driver.set_active(driver)
+    product.shared_memory = lambda device: limit
     run = JITFunction.run
 
     def compile_only(self, *args, warmup, **options):

@@ -1,4 +1,4 @@
-"""`backend` runs a test on every backend; `kernel_backend` on those with the fused kernels, the interpreter included."""
+"""`backend` runs a test on every backend; `kernel_backend` on those with fused kernels, the interpreter included."""
 
 import os
 from contextlib import contextmanager

@@ -82,7 +82,7 @@ def test_pruning_starts_by_itself_and_spares_centres(backend, monkeypatch):
     monkeypatch.setattr(_pruning, "nearest_among", counting)
     if backend.is_gpu:  # where it pays only on far more rows
         monkeypatch.setattr(_pruning, "candidates_pay", lambda block, k: True)
-    X, _ = make("uniform", 11_000, 3, 2)
+    X, _ = make("uniform", 27_000, 3, 2)
     check_steps(backend, X, X[:100], max_iter=8)
     assert min(shares) < 0.5
 

@@ -11,7 +11,7 @@ from tests import reference
 from tests.datasets import make
 from xclust._backend import ops
 from xclust._backend.block import Block
-from xclust._backend.distances import distances, square_bounds
+from xclust._backend.distances import distances, product_error, square_floors
 from xclust._backend.groups import Groups, Pairs
 from xclust._backend.nearest import nearest
 from xclust._backend.pairs import reduce_distances
@@ -81,7 +81,9 @@ def test_row_primitives(backend, kind, dtype):
     centers, labels, offsets = X[:70].astype(float), rng.integers(70, size=300), rng.random(70) * X.var(dtype=float)
     squares, index, weights = reference.squares_to(X, centers), rng.permutation(300), rng.random(300)
     with xclust.config_context(working_memory=0.5):
-        lower, upper = map(backend.host, square_bounds(block, slice(0, 300), array(centers)))
+        lower = backend.host(square_floors(block, slice(0, 300), array(centers))).T
+        norms = backend.host(block.norms)[:, None] + (centers**2).sum(axis=1)
+        upper = lower + 2 * product_error(24, block.dtype, block.xp) * norms
         assert ((lower <= squares) & (squares <= upper)).all()
         residuals = backend.host(squared_residuals(block, array(centers), array(labels)))
         np.testing.assert_allclose(residuals, squares[np.arange(300), labels], rtol=1e-12)

@@ -183,3 +183,10 @@ def test_prints_exports_and_pickles():
 def test_bad_arguments(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         xclust.select_k(THREE, **{"ks": [2, 3]} | options)
+
+
+def test_groups_that_are_thin_across_a_long_axis_are_structure():
+    rng = np.random.default_rng(0)
+    x = np.repeat([0.5, 1.5, 2.5], 40) + 0.08 * rng.normal(size=120)
+    X = np.column_stack([x, 1.5 * x + 0.5 * rng.normal(size=120)])
+    assert xclust.select_k(X, range(1, 7), random_state=0).best_k == 3

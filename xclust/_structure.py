@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._backend.arrays import Array, from_host, namespace, to_host
+from xclust._backend.block import Block
 from xclust._backend.ops import take
 from xclust._rows.clustering import Clustering
 from xclust._rows.rows import Rows, open_rows
@@ -17,9 +18,9 @@ from xclust.kmeans._start import seed_centers
 _APART = 4.0  # standard deviations. The halves of a Gaussian are 2.6 apart, and those of a uniform cloud 3.5.
 _SAMPLE_SIZE, _COMPONENTS = 2048, 8
 _UNEVEN = 4.0  # a ratio of two columns' standard deviations
-_PROBES = (2, 4, 8, 16, 32)  # numbers of clusters
+_PROBES = (2, 3, 5, 8, 16, 32)  # numbers of clusters
 _LEAST_ROWS = 4  # for each cluster of a probe
-_N_CLOUDS = 8
+_N_CLOUDS = 16
 _LEAST_GAP, _LEAST_SIGMAS = 0.05, 4.0  # by which the logarithm of the error must undercut that of the clouds
 
 
@@ -102,8 +103,8 @@ def _has_gap(view: _View, rng: np.random.Generator) -> bool:
     n, deviations = points.shape[0], to_host(namespace(points).std(points, axis=0))
     clouds = [_cloud(n, deviations, offset, rng) for _ in range(_N_CLOUDS)]
     for k in (k for k in _PROBES if _LEAST_ROWS * k <= n):
-        found, expected = _log_error(points, k, rng), [_log_error(cloud, k, rng) for cloud in clouds]
-        if np.mean(expected) - found > _LEAST_GAP + _LEAST_SIGMAS * np.std(expected, ddof=1):
+        found, expected = _log_errors(points, k, rng), [_log_errors(cloud, k, rng) for cloud in clouds]
+        if np.any(np.mean(expected, axis=0) - found > _LEAST_GAP + _LEAST_SIGMAS * np.std(expected, axis=0, ddof=1)):
             return True
     return False
 
@@ -115,12 +116,23 @@ def _cloud(n: int, deviations: np.ndarray, offset: np.ndarray | None, rng: np.ra
     return points if offset is None else (points + offset) / np.linalg.norm(points + offset, axis=1, keepdims=True)
 
 
-def _log_error(points: Array, k: int, rng: np.random.Generator) -> float:
-    """The logarithm of the share of the variance that k centres leave."""
-    xp = namespace(points)
-    total = float(xp.sum(xp.var(points, axis=0))) * points.shape[0]
+def _log_errors(points: Array, k: int, rng: np.random.Generator) -> np.ndarray:
+    """The logarithms of the shares of the scatter that k centres leave: by trace, and by determinant.
+
+    The determinant also sees groups that are thin in a direction of little variance.
+    """
     with open_rows(points) as rows:
         problem = Problem.of(rows)
         run = lloyd(problem, seed_centers(problem, k, "k-means++", rng), 20, 1e-3)
-        error = problem.error(run.centers, run.labels)
-    return math.log(max(error / total, 1e-12))
+        [(total, within)] = rows.blocks.collect(_scatters, run.centers, run.labels)
+    ridge = 1e-9 * np.trace(total) * np.eye(len(total))  # for axes without variance
+    total, within = total + ridge, within + ridge
+    volume = np.linalg.slogdet(within).logabsdet - np.linalg.slogdet(total).logabsdet
+    return np.array([math.log(np.trace(within) / np.trace(total)), volume / len(total)])
+
+
+def _scatters(block: Block, centers: Array, labels: Array) -> list[np.ndarray]:
+    points = block.read(slice(0, len(block)))
+    return [
+        to_host(part.mT @ part) for part in (points - block.xp.mean(points, axis=0), points - take(centers, labels))
+    ]

@@ -93,11 +93,11 @@ def for_computing(array: Array) -> Array:
 
 
 def row_major(array: Array) -> Array:
-    """The matrix with each row contiguous in memory, copied only if it is not."""
+    """The matrix with each row contiguous and aligned in memory, copied only if it is not."""
     if is_torch_array(array):
         return array if array.stride(1) == 1 else array.contiguous()
     if isinstance(array, np.ndarray) or is_cupy_array(array):
-        ready = array.strides[1] == array.itemsize and array.dtype.isnative
+        ready = array.strides[1] == array.itemsize and array.dtype.isnative and getattr(array.flags, "aligned", True)
         return array if ready else array.astype(array.dtype.newbyteorder("="), order="C")
     return array
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from xclust._backend.arrays import Array, namespace
 from xclust._backend.block import Block
-from xclust._backend.ops import at_least, cast, matmul, nonzero, put, squared_norms, take, wide
+from xclust._backend.ops import cast, matmul, nonzero, put, squared_norms, take, wide
 from xclust._backend.tiles import map_rows
 
 
@@ -27,14 +27,14 @@ def expanded_squares(a: Array, b: Array, a_norms: Array, b_norms: Array) -> Arra
     return table
 
 
-def square_bounds(block: Block, tile: slice, centers: Array) -> tuple[Array, Array]:
-    """Lower and upper bounds on the squared distances from a tile of rows to float64 centres."""
-    error, rows = product_error(block.n_features, block.dtype, block.xp), block.read(tile)
-    mine, theirs = cast(block.norms[tile], block.dtype), cast(squared_norms(centers), block.dtype)
-    lower = expanded_squares(rows, cast(centers, block.dtype), (1 - error) * mine, (1 - error) * theirs)
-    upper = lower + 2 * error * mine[:, None]
-    upper += 2 * error * theirs
-    return at_least(lower, 0.0), upper
+def square_floors(block: Block, tile: slice, centers: Array) -> Array:
+    """Lower bounds on the squared distances from float64 centres to a tile of rows, of shape (centres, rows).
+
+    They may be negative, and fall short by at most 2 * product_error * (|x|^2 + |centre|^2).
+    """
+    shrink = 1 - product_error(block.n_features, block.dtype, block.xp)
+    terms = (cast(shrink * norms, block.dtype) for norms in (squared_norms(centers), block.norms[tile]))
+    return expanded_squares(cast(centers, block.dtype), block.read(tile), *terms)
 
 
 def paired_squares(a: Array, a_index: Array, b: Array, b_index: Array) -> Array:
@@ -88,9 +88,8 @@ def distances(a: Array, b: Array, p: float = 2, b_norms: Array | None = None) ->
         tiles = zip(a.reshape(-1, *a.shape[-2:]), b.reshape(-1, *b.shape[-2:]), strict=True)
         table = np.stack([cdist(x, y, "cityblock") for x, y in tiles], dtype=a.dtype)
         return table.reshape(*a.shape[:-1], -1)
-    a_first = xp.moveaxis(a, -2, 0)
 
     def measure(tile: slice) -> Array:
-        return lengths(a_first[tile, ...][..., None, :] - b, p)
+        return lengths(a[..., tile, None, :] - b[..., None, :, :], p)
 
-    return xp.moveaxis(map_rows(measure, a.shape[-2], 16 * math.prod(b.shape), a), 0, -2)
+    return map_rows(measure, a.shape[-2], 16 * math.prod(b.shape), a, axis=a.ndim - 2)

@@ -36,15 +36,15 @@ class Pairs(NamedTuple):
     def where(cls, mask: Array, span: slice = slice(0, None)) -> "Pairs":
         """The true cells of a mask of shape (n_groups, n_rows), for the groups in `span`."""
         cells, n_rows = nonzero(mask[span, :]), max(mask.shape[1], 1)
-        return cls._count(cells % n_rows, cells // n_rows + span.start, mask.shape[0])
+        return cls.of(cells % n_rows, cells // n_rows + span.start, mask.shape[0])
 
     @classmethod
-    def _count(cls, rows: Array, groups: Array, n_groups: int) -> "Pairs":
+    def of(cls, rows: Array, groups: Array, n_groups: int) -> "Pairs":
         return cls(rows, groups, np.diff(to_host(namespace(rows).searchsorted(groups, arange(n_groups + 1, rows)))))
 
     def at(self, index: Array) -> "Pairs":
         """The pairs at ascending positions."""
-        return self._count(take(self.rows, index), take(self.groups, index), len(self.counts))
+        return self.of(take(self.rows, index), take(self.groups, index), len(self.counts))
 
 
 def cut_runs(lengths: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -4,11 +4,9 @@ import math
 
 import numpy as np
 
-from xclust._backend.arrays import memory_budget
 from xclust._backend.distances import distances
 from xclust._backend.groups import Groups, Pairs
-from xclust._backend.tiles import map_tiles, slices, tile_bytes
-from xclust._progress import steps
+from xclust._backend.tiles import each_tile, slices, tile_bytes
 
 _LEAST_SIZE = 128  # smaller groups are better stacked than mirrored
 
@@ -57,14 +55,12 @@ def mirrored_sums(n_rows: int, pairs: Pairs, groups: Groups, p: float) -> tuple[
                     found.append((base[reverse[link]] + theirs.start, np.ones(len(rows), table.dtype) @ table))
         return [*found, (base[link] + mine.start, across)]
 
-    strips = [(link, mine) for link in np.flatnonzero(mirrored & (source <= target)) for mine in spans(source[link])]
-    waves = slices(len(strips), min(256, memory_budget(totals) // (32 * sizes.max())))  # each yields a group's sums
-    begin = steps(len(waves))
-    for number, wave in enumerate(waves):
-        begin(number)
-        for found in map_tiles(sum_strip, strips[wave], totals, tracked=True):
-            for start, part in found:
-                totals[start : start + len(part)] += part
+    strips = [
+        (link, mine) for link in np.flatnonzero(mirrored & (source <= target)).tolist() for mine in spans(source[link])
+    ]
+    for found in each_tile(sum_strip, strips, 4 * sizes.max(), totals, tracked=True):
+        for start, part in found:
+            totals[start : start + len(part)] += part
 
     link = np.searchsorted(links, keys)
     done, link = eligible[mirrored[link]], link[mirrored[link]]

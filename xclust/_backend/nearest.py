@@ -5,6 +5,7 @@ is settled if one centre alone scores below the upper bound on its best distance
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from xclust._backend import fused
 from xclust._backend.arrays import Array, from_host, namespace, on_gpu, to_host
 from xclust._backend.block import Block
 from xclust._backend.distances import expanded_squares, paired_squares, product_error
-from xclust._backend.ops import arange, at_least, cast, full, matmul, nonzero, put, squared_norms, take
+from xclust._backend.ops import arange, cast, extreme, flat, full, matmul, nonzero, put, squared_norms, take
 from xclust._backend.tiles import join, map_rows, map_tiles, row_tiles, similar_batches, tile_bytes
 
 TILE_ROWS = 128  # rows that share a list of candidates
@@ -34,15 +35,15 @@ def nearest(block: Block, centers: Array, offsets: Array | None = None, exclude:
     if _suits_kernel(block, centers):
         return Nearest(*fused.load("nearest").nearest(block, centers, offsets, exclude))
     xp, k = block.xp, centers.shape[0]
-    screen = _Screen.of(block, centers, offsets)
+    screen, names = _Screen.of(block, centers, offsets), arange(k, centers)
 
     def assign(tile: slice) -> Nearest:
-        scores = screen.scores(block.read(tile))
+        scores = screen.scores(block.read(tile).mT)
         if exclude is not None:
             columns = arange(scores.shape[1], scores)
             own, barred = exclude[tile] * scores.shape[1] + columns, full(columns.shape, math.inf, scores)
             scores = xp.reshape(put(xp.reshape(scores, (-1,)), own, barred), scores.shape)
-        return screen.choose(scores, cast(block.norms[tile], block.dtype))
+        return screen.choose(scores, cast(block.norms[tile], block.dtype), names)
 
     row_bytes = min(block.itemsize * (2 * k + block.n_features // 2), tile_bytes(block.data) // 64)
     parts = map_tiles(assign, row_tiles(len(block), row_bytes, block.data), block.data)
@@ -64,40 +65,49 @@ def nearest_among(
     if _suits_kernel(block, centers):
         fused.load("nearest").nearest_among(block, centers, tiles, candidates, reference, labels, upper, minima)
         return known, minima
-    screen = _Screen.of(block, centers, None)
+    screen, read = _Screen.of(block, centers, None), _tile_reader(block, tiles)
     counts = to_host(xp.count_nonzero(candidates, axis=1))
     active = np.flatnonzero(counts > 1)
-    counts = np.where(counts > 0.85 * k, k, counts)  # gathering nearly all centres costs more than it saves
+    counts = np.where(counts > 0.85 * k, k, counts)[active]  # gathering nearly all centres costs more than it saves
 
     def assign(batch: np.ndarray) -> tuple[Array, ...]:
-        which, count = from_host(active[batch], tiles), int(counts[active[batch]].max())
-        index = take(tiles, which)
-        rows, norms = block.read(index), cast(take(block.norms, index), block.dtype)
-        # The lists are padded with centres that cannot win; their minima come free.
-        lists = xp.argsort(cast(~take(candidates, which), xp.int8), axis=1, stable=True)[:, :count]
-        if count == k:
-            lists = xp.broadcast_to(arange(k, tiles), lists.shape)
-        scores = (screen if count == k else screen.among(lists)).scores(rows)
-        slots, bound = screen.choose(scores, norms)
+        which, count = from_host(active[batch], tiles), int(counts[batch].max())
+        (columns, norms), lists = read(which), arange(k, tiles)[None, :]
+        if count < k:  # the lists are padded with centres that cannot win; their minima come free
+            lists = xp.argsort(cast(~take(candidates, which), xp.int8), axis=1, stable=True)[:, :count]
+        scores = screen.among(lists).scores(columns) if count < k else screen.scores(columns)
+        found, bound = screen.choose(scores, norms, lists)
         scores += (1 - screen.error) * norms[:, None, :]
-        scores = xp.sqrt(at_least(scores, 0.0))
+        scores **= 0.5  # NaN where a row sits on a centre
         scores -= take(reference, which)[:, None, :]
-        found = take(xp.reshape(lists, (-1,)), xp.abs(slots) + count * arange(len(batch), tiles)[:, None])
-        cells, least = which[:, None] * k + lists, xp.min(scores, axis=2)
-        return which, xp.where(slots < 0, slots, found), bound, xp.reshape(cells, (-1,)), xp.reshape(least, (-1,))
+        least = extreme(scores, -1)
+        return which, found, bound, flat(which[:, None] * k + lists), flat(xp.where(xp.isnan(least), -math.inf, least))
 
-    count = counts[active]
-    job_bytes = block.itemsize * (TILE_ROWS * (block.n_features + 2 * count) + (count < k) * count * block.n_features)
-    parts = map_tiles(assign, similar_batches([count], job_bytes, block.data), block.data)
-    if not parts:
-        return known, minima
-    which, found, bound, cells, least = (join(column) for column in zip(*parts, strict=True))
-    found = xp.reshape(found, (-1,))
-    close = nonzero(found == _UNSETTLED)
-    rows = take(xp.reshape(tiles, (-1,)), take(which, close // TILE_ROWS) * TILE_ROWS + close % TILE_ROWS)
-    found = xp.reshape(put(found, close, _settle(block, rows, centers)), bound.shape)
-    minima = xp.reshape(put(xp.reshape(minima, (-1,)), cells, least), minima.shape)
-    return Nearest(put(labels, which, found), put(upper, which, bound)), minima
+    job_bytes = block.itemsize * ((TILE_ROWS + (counts < k) * counts) * block.n_features + 2 * TILE_ROWS * (counts + 4))
+    parts = map_tiles(assign, similar_batches([counts], job_bytes, block.data), block.data)
+    for which, found, bound, cells, least in parts:
+        labels, upper = put(labels, which, found), put(upper, which, bound)
+        minima = xp.reshape(put(flat(minima), cells, least), minima.shape)
+    close = nonzero(labels == _UNSETTLED)
+    labels = put(flat(labels), close, _settle(block, take(flat(tiles), close), centers))
+    return Nearest(xp.reshape(labels, tiles.shape), upper), minima
+
+
+def _tile_reader(block: Block, tiles: Array) -> Callable[[Array], tuple[Array, Array]]:
+    """A function from tile numbers to their transposed rows and their norms."""
+
+    def gather(which: Array | slice) -> tuple[Array, Array]:
+        index = take(tiles, which)
+        return block.read(index).mT, cast(take(block.norms, index), block.dtype)
+
+    if block.n_features > 8:
+        return gather
+    # Gathering a narrow row costs more than screening it, and a sorted copy is no larger than a few vectors.
+    if block.cache.get("tiled", [None])[0] is not tiles:
+        columns, norms = gather(slice(0, tiles.shape[0]))
+        block.cache["tiled"] = tiles, block.xp.reshape(flat(columns), columns.shape), norms
+    _, columns, norms = block.cache["tiled"]
+    return lambda which: (take(columns, which), take(norms, which))
 
 
 def candidates_pay(block: Block, k: int) -> bool:
@@ -105,7 +115,8 @@ def candidates_pay(block: Block, k: int) -> bool:
     work = len(block) * k * (block.n_features + 16)
     if block.is_fused:  # the kernel takes 128 centres at a time, at nearly the speed at which it reads the rows
         return k > 128 and work + 112 * len(block) * k >= 2e11
-    return k > 1 and work >= (1e10 if on_gpu(block.data) else 2e7)
+    # Gathering a wide row costs as much as multiplying it by 40 centres.
+    return k >= min(8 + block.n_features, 80) and work >= (1e10 if on_gpu(block.data) else 5e7)
 
 
 class _Screen(NamedTuple):
@@ -124,19 +135,20 @@ class _Screen(NamedTuple):
     def among(self, lists: Array) -> "_Screen":
         return _Screen(take(self.directions, lists), take(self.terms, lists), self.error)
 
-    def scores(self, rows: Array) -> Array:
+    def scores(self, columns: Array) -> Array:
         """Of shape (..., centres, rows), so that comparing centres runs along whole vectors."""
-        scores = matmul(self.directions, rows.mT)
+        scores = matmul(self.directions, columns)
         scores += self.terms[..., None]
         return scores
 
-    def choose(self, scores: Array, norms: Array) -> Nearest:
+    def choose(self, scores: Array, norms: Array, names: Array) -> Nearest:
+        """The name of each row's only contender, or _UNSETTLED."""
         xp, own = namespace(scores), (1 - self.error) * norms
-        upper = _upper_bound(xp.min(scores, axis=-2) + own, norms, self.error)
+        upper = _upper_bound(extreme(scores, -2) + own, norms, self.error)
         contenders = cast(scores <= (upper - own)[..., None, :], scores.dtype)
-        slots = cast(arange(scores.shape[-2], scores), scores.dtype)
-        tally = matmul(xp.stack([xp.ones_like(slots), slots]), contenders)
-        labels = cast(xp.where(tally[..., 0, :] == 1, tally[..., 1, :], float(_UNSETTLED)), xp.int64)
+        # One product counts the contenders and adds up their names.
+        tally = matmul(cast(xp.stack([xp.ones_like(names), names + 1], axis=-2), scores.dtype), contenders)
+        labels = cast(tally[..., 1, :] * cast(tally[..., 0, :] == 1, scores.dtype), xp.int64) - 1
         return Nearest(labels, MARGIN * xp.sqrt(upper))
 
 

@@ -48,7 +48,9 @@ def take(array: Array, index: Array | slice) -> Array:
     if isinstance(index, slice):
         return array[index, ...]
     if isinstance(array, np.ndarray):
-        return array.take(index, axis=0) if array.flags.c_contiguous else array[index]  # `take` would copy it whole
+        return (
+            array.take(index, axis=0) if array.flags.c_contiguous and array.flags.aligned else array[index]
+        )  # `take` would copy it whole
     if is_torch_array(array) or is_cupy_array(array):
         return array[index]
     xp = namespace(array)
@@ -74,6 +76,18 @@ def put(array: Array, index: Array, values: Array) -> Array:
 
 def at_least(array: Array, floor: float) -> Array:
     return array.clamp_min(floor) if is_torch_array(array) else namespace(array).maximum(array, floor)
+
+
+def extreme(array: Array, axis: int, how: Literal["min", "max"] = "min") -> Array:
+    """The least or greatest along one of the last two axes. NumPy's own pays dearly for each short row."""
+    if not isinstance(array, np.ndarray) or array.shape[-1] > 512 or array.size < 2**14:
+        return getattr(namespace(array), how)(array, axis=axis)
+    if axis == -1:
+        index = array.argmin(-1) if how == "min" else array.argmax(-1)
+        return array.take(index + np.arange(0, array.size, array.shape[-1]).reshape(index.shape))
+    while (length := array.shape[-2]) > 1:  # halves overlap by one row if the length is odd
+        array = getattr(np, COMBINE[how])(array[..., : (length + 1) // 2, :], array[..., length // 2 :, :])
+    return array[..., 0, :]
 
 
 def squared_norms(rows: Array) -> Array:

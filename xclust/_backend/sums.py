@@ -9,7 +9,7 @@ from xclust._backend import fused
 from xclust._backend.arrays import Array, namespace, to_host
 from xclust._backend.block import Block
 from xclust._backend.ops import arange, cast, flat, full, nonzero, sort_labels, squared_norms, take
-from xclust._backend.tiles import map_rows, map_tiles, tile_bytes
+from xclust._backend.tiles import each_tile, map_rows, tile_bytes
 
 _LABELS_PER_TILE = 32
 
@@ -75,7 +75,7 @@ def sum_runs(block: Block, runs: Runs, weights: Array | None = None) -> Array:
 
     # In sorted order a tile holds few labels, so its sums are one thin product.
     starts = to_host(bounds)
-    step = max(1, tile_bytes(block.data) // (8 * (width + _LABELS_PER_TILE)))
+    step = max(1, tile_bytes(block.data) // (16 * (width + _LABELS_PER_TILE)))
     cuts = np.unique([*range(0, starts[-1], step), *starts[::_LABELS_PER_TILE], starts[-1]])
     firsts, lasts = np.searchsorted(starts, cuts[:-1], "right") - 1, np.searchsorted(starts, cuts[1:])
     tiles = list(zip(pairwise(cuts.tolist()), firsts.tolist(), lasts.tolist(), strict=True))
@@ -90,6 +90,7 @@ def sum_runs(block: Block, runs: Runs, weights: Array | None = None) -> Array:
         return xp.concat([members @ rows, xp.sum(members, axis=1, keepdims=True)], axis=1)
 
     sums = full((len(starts) - 1, width + 1), 0, index, xp.float64)
-    for (_, first, last), part in zip(tiles, map_tiles(sum_tile, tiles, block.data), strict=True):
+    parts = each_tile(sum_tile, tiles, 8 * (width + 1), index)  # beyond one row each, they are no larger than `sums`
+    for (_, first, last), part in zip(tiles, parts, strict=True):
         sums[first:last, :] += part
     return sums

@@ -1,6 +1,6 @@
 """Cutting work into tiles that fit the cache on the host and the memory budget on a GPU."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from xclust._progress import steps
 T = TypeVar("T")
 R = TypeVar("R")
 
-_HOST_TILE = 2**21  # bytes
+_HOST_TILE = 2**22  # bytes
 _GPU_TILE = 2**29
 
 
@@ -40,24 +40,35 @@ def map_tiles(function: Callable[[T], R], tiles: Sequence[T], like: Array, *, tr
     return share_out(function, tiles, at_once, steps(len(tiles)) if tracked else lambda _: None)
 
 
+def each_tile(
+    function: Callable[[T], R], tiles: Sequence[T], result_bytes: int, like: Array, *, tracked: bool = False
+) -> Iterator[R]:
+    """`map_tiles` for results that the caller adds up, and that together could outgrow the memory budget."""
+    waves = slices(len(tiles), memory_budget(like) // (8 * result_bytes))
+    begin = steps(len(waves)) if tracked else lambda _: None
+    for number, wave in enumerate(waves):
+        begin(number)
+        yield from map_tiles(function, tiles[wave], like, tracked=tracked)
+
+
 def join(parts: Sequence[Array]) -> Array:
     """Concatenate along the first axis, without copying a lone part."""
     return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(parts)
 
 
-def map_rows(function: Callable[[slice], Array], n_rows: int, row_bytes: int, like: Array) -> Array:
-    """Build an array from tiles of its rows."""
-    first, *rest = row_tiles(n_rows, row_bytes, like)
-    head = function(first)
-    if not rest:
-        return head
-    whole = namespace(head).empty((n_rows, *head.shape[1:]), dtype=head.dtype, device=head.device)
-    whole[first, ...] = head
+def map_rows(function: Callable[[slice], Array], n_rows: int, row_bytes: int, like: Array, axis: int = 0) -> Array:
+    """Build an array from the results for tiles of rows, which run along its `axis`."""
+    tiles = row_tiles(n_rows, row_bytes, like)
+    if len(tiles) == 1:
+        return function(tiles[0])
+    model = function(slice(0, 1))
+    shape = (*model.shape[:axis], n_rows, *model.shape[axis + 1 :])
+    whole = namespace(model).empty(shape, dtype=model.dtype, device=model.device)
 
     def fill(tile: slice) -> None:
-        whole[tile, ...] = function(tile)
+        whole[(*[slice(None)] * axis, tile, ...)] = function(tile)
 
-    map_tiles(fill, rest, like)
+    map_tiles(fill, tiles, like)
     return whole
 
 
@@ -68,7 +79,8 @@ def similar_batches(sizes: Sequence[np.ndarray], job_bytes: np.ndarray, like: Ar
     """
     if not job_bytes.size:
         return []
-    classes = np.ceil(4 * np.log2(np.maximum(sizes, 8)))  # within 19% of one another
+    # Within a fifth of one another; on a GPU, where launches cost more than padding, within a factor of two.
+    classes = np.ceil((1 if on_gpu(like) else 4) * np.log2(np.maximum(sizes, 8)))
     order = np.lexsort((-job_bytes, *-classes))
     changes = np.flatnonzero(np.diff(classes[:, order]).any(axis=0)) + 1
     batches = []

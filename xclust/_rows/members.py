@@ -37,7 +37,7 @@ class Members:
         self.queries = self.rows if queries is None else queries
         self.budget, self.orders = memory_budget(self.rows.like), clustering.runs.map(lambda runs: runs.index)
         self.bounds = np.stack(clustering.runs.collect(lambda runs: to_host(runs.bounds)))  # (n_blocks, k + 1)
-        self.capacity = max(1, self.budget // (32 * self.rows.n_features + 256))  # rows in one part
+        self.capacity = max(1, self.budget // (24 * self.rows.n_features + 256))  # rows in one part
 
     def batches(self, cell_bytes: int = 8) -> Iterator["Batch"]:
         """All clusters, so few at a time that the caller can keep `cell_bytes` for every (cluster, query)."""

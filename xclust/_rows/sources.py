@@ -135,7 +135,13 @@ def _open_stream(X: Stream) -> Source:
         like = place.adopt(np.zeros(1))
     reads, lengths = [], []
     for shard in X.shards:
-        is_view = place.xp is np and isinstance(shard, np.ndarray) and shard.flags.c_contiguous and shard.dtype.isnative
+        is_view = (
+            place.xp is np
+            and isinstance(shard, np.ndarray)
+            and shard.flags.c_contiguous
+            and shard.flags.aligned
+            and shard.dtype.isnative
+        )
         block_bytes = max(memory_budget(like) // 8, _VIEW_BYTES if is_view else 0)
         for part in slices(shard.shape[0], block_bytes // (X.shape[1] * max(X.dtype.itemsize, 4))):
             if part.stop > part.start:

@@ -10,20 +10,22 @@ e the member's offset from c,
 so a cluster whose lower bound exceeds the least m of the row is not its nearest.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from xclust._backend.arrays import Array, from_host, memory_budget, namespace
 from xclust._backend.block import Block
-from xclust._backend.distances import square_bounds
+from xclust._backend.distances import product_error, square_floors
 from xclust._backend.groups import Groups, Pairs, padded_runs
-from xclust._backend.ops import cast, full, matmul, put, squared_norms, take, wide
+from xclust._backend.ops import at_least, cast, flat, full, matmul, nonzero, put, squared_norms, take, wide
 from xclust._backend.pairs import sum_squared_forms
 from xclust._backend.tiles import join, map_rows, map_tiles, similar_batches, slices, tile_bytes
 
 _SPAN = 4096  # members whose products are added in working precision, with a relative error below _JITTER / 2
 _JITTER = 2.0**-11
+_OUT, _IN = -1.0, -2.0
 
 
 class Spread(NamedTuple):
@@ -119,46 +121,56 @@ def _factor(square: Array, mixed: Array, radial: Array, units: Array) -> Array:
 
 
 def _squared_floor(m: Array, s: Array) -> Array:
-    """Hoelder's lower bound on E[D]^2, in a form that stays within float32's range."""
+    """Hoelder's lower bound on E[D]^2."""
     ratio = s / m
     return m / (1 + ratio * ratio)
 
 
 def may_be_nearest(block: Block, ceilings: Array, centroids: Array, variances: Array, spread: Spread) -> Array:
-    """A mask over (cluster, row), false where E[D]^2 is sure to exceed the row's ceiling."""
-    xp, k, unit = block.xp, centroids.shape[0], spread.unit
-    slope = 2 * xp.sqrt(spread.top * unit)  # s <= slope * |u| + base, by Minkowski
-    base = xp.sqrt(spread.radial) * unit
-    parameters = variances, slope, base + slope * spread.drift, 2 * xp.sqrt(spread.typical * unit), base
-    v, slope, base, usual_slope, usual_base = (cast(parameter, block.dtype) for parameter in parameters)
-    ceilings = cast(ceilings * (1 + 1e-5), block.dtype)
-    exact_known, refines = from_host(spread.forms.sizes > 0, unit), bool(spread.forms.sizes.any())
+    """A mask over (cluster, row), false where E[D]^2 is sure to exceed the row's ceiling.
+
+    Three bounds on s, each dearer and sharper, are tried on the pairs that the one before left.
+    """
+    xp, k, unit, ceilings = block.xp, centroids.shape[0], spread.unit, ceilings * (1 + 1e-5)
+    slope, radial = 2 * xp.sqrt(spread.top * unit), xp.sqrt(spread.radial) * unit
+    base = radial + slope * spread.drift  # s <= slope * |u| + base, by Minkowski
+    # The largest s / m over all u. Without variance the bound that is left is Jensen's.
+    ratio = xp.where(variances > 0, (base + xp.sqrt(base**2 + slope**2 * variances)) / (2 * variances), 0.0)
+    stretch, v = (cast(vector, block.dtype)[:, None] for vector in (1 + ratio**2, variances))
+    error, center_norms = product_error(block.n_features, block.dtype, xp), squared_norms(centroids)
+    usual_slope = xp.where(from_host(spread.forms.sizes > 0, unit), 2 * xp.sqrt(spread.typical * unit), math.inf)
+
+    def longest(rows: Array, clusters: Array, lower: Array) -> Array:
+        """An upper bound on |u|, from a lower bound on its square."""
+        return xp.sqrt(lower + 2 * error * (take(block.norms, rows) + take(center_norms, clusters)))
 
     def screen(tile: slice) -> Array:
-        """-1 for a pair ruled out, m for one that the exact s might rule out, and -2 for one that has to stay."""
-        lower, upper = square_bounds(block, tile, centroids)
-        m, length, ceiling = lower + v, xp.sqrt(upper), ceilings[tile][:, None]
-        stays: Array = -2.0
-        if refines:
-            hopeful = _squared_floor(m, xp.maximum(usual_slope * length, usual_base)) > ceiling
-            stays = xp.where(hopeful & exact_known, m, -2.0)
-        out = (lower > ceiling) | (_squared_floor(m, slope * length + base) > ceiling)
-        return xp.where(out, full((), -1, m), stays)
+        """For each pair _OUT, _IN, or the lower bound on |u|^2 if the exact s might rule it out."""
+        table, n = square_floors(block, tile, centroids), tile.stop - tile.start
+        cells = nonzero(~(table + v > stretch * cast(ceilings[tile], block.dtype)))
+        clusters, lower = cells // n, at_least(wide(take(flat(table), cells)), 0.0)
+        rows = tile.start + cells - n * clusters
+        m, length, ceiling = lower + take(variances, clusters), longest(rows, clusters, lower), take(ceilings, rows)
+        out = (lower > ceiling) | (_squared_floor(m, take(slope, clusters) * length + take(base, clusters)) > ceiling)
+        # The exact s costs as much as n_features distances, so skip it where a usual one would not be enough.
+        usual = xp.maximum(take(usual_slope, clusters) * length, take(radial, clusters))
+        verdicts = xp.where(out, _OUT, xp.where(_squared_floor(m, usual) > ceiling, lower, _IN))
+        return xp.reshape(put(full(k * n, _OUT, table), cells, cast(verdicts, block.dtype)), (k, n))
 
-    def decide(rows: slice) -> Array:
+    def decide(chunk: slice) -> Array:
         def shifted(tile: slice) -> Array:
-            return screen(slice(rows.start + tile.start, rows.start + tile.stop))
+            return screen(slice(chunk.start + tile.start, chunk.start + tile.stop))
 
-        n = rows.stop - rows.start
-        table = xp.reshape(map_rows(shifted, n, block.itemsize * (4 * k + block.n_features // 2), unit).mT, (-1,))
-        mask = table != -1
-        if refines:
-            pairs = Pairs.where(xp.reshape(table >= 0, (k, n)))
-            cells, pairs = pairs.groups * n + pairs.rows, pairs._replace(rows=pairs.rows + rows.start)
-            m = wide(take(table, cells))
-            s = xp.sqrt(sum_squared_forms(block, pairs, spread.forms)) * take(unit, pairs.groups)
-            s += 2.0**-9 * (m + wide(take(base, pairs.groups)))  # covers half-precision products
-            mask = put(mask, cells, ~(_squared_floor(m, s) > wide(take(ceilings, pairs.rows))))
+        n = chunk.stop - chunk.start
+        table = flat(map_rows(shifted, n, 24 * k + block.n_features, unit, axis=1))
+        mask = table != _OUT
+        if spread.forms.sizes.any():
+            cells = nonzero(table >= 0)
+            pairs, lower = Pairs.of(chunk.start + cells % n, cells // n, k), wide(take(table, cells))
+            rows, clusters, _ = pairs
+            s = xp.sqrt(sum_squared_forms(block, pairs, spread.forms)) * take(unit, clusters)
+            s += 2.0**-9 * (longest(rows, clusters, lower) ** 2 + take(variances + base, clusters))  # for its rounding
+            mask = put(mask, cells, ~(_squared_floor(lower + take(variances, clusters), s) > take(ceilings, rows)))
         return xp.reshape(mask, (k, n))
 
-    return xp.concat([decide(rows) for rows in slices(len(block), memory_budget(unit) // (96 * k))], axis=1)
+    return xp.concat([decide(chunk) for chunk in slices(len(block), memory_budget(unit) // (96 * k))], axis=1)

@@ -7,7 +7,7 @@ from typing import Any
 
 from xclust._backend.arrays import Array, namespace
 from xclust._backend.block import Block
-from xclust._backend.distances import distances, square_bounds
+from xclust._backend.distances import distances, square_floors
 from xclust._backend.groups import Pairs
 from xclust._backend.ops import COMBINE, NEUTRAL, Reduction, arange, at_least, cast, full, put, reduce_by_label, take
 from xclust._backend.tiles import map_rows
@@ -100,11 +100,11 @@ def _single(clustering: Clustering) -> float:
 
     def twice_margins(block: Block, codes: Array, squares: Array, own: Array, centroids: Array, gaps: Array) -> Array:
         def measure(tile: slice) -> Array:
-            lead = square_bounds(block, tile, centroids)[0] - cast(squares[tile], block.dtype)[:, None]
-            return block.xp.where(lead > 0, lead / cast(take(gaps, codes[tile]), block.dtype), 0.0)
+            lead = square_floors(block, tile, centroids) - cast(squares[tile], block.dtype)
+            return block.xp.where(lead > 0, lead / take(narrow_gaps, codes[tile]).mT, 0.0)
 
-        table = map_rows(measure, len(block), 16 * centroids.shape[0] + 2 * block.n_features, gaps)
-        return block.xp.where(own, math.inf, table.mT)
+        narrow_gaps, row_bytes = cast(gaps, block.dtype), 16 * centroids.shape[0] + 2 * block.n_features
+        return block.xp.where(own, math.inf, map_rows(measure, len(block), row_bytes, gaps, axis=1))
 
     def floors(batch: Batch) -> Shards:
         codes, gaps = clustering.labels.codes, distances(clustering.centroids, batch.centroids)

@@ -57,10 +57,10 @@ class _Queries(NamedTuple):
 
     rows: Rows
     codes: Shards
-    index: Shards | None
+    positions: Shards | None
 
     def pick(self, values: Shards) -> Shards:
-        return values if self.index is None else values.map(take, self.index)
+        return values if self.positions is None else values.map(take, self.positions)
 
 
 def silhouettes(clustering: Clustering, metric: str, index: Shards | None = None) -> Shards:

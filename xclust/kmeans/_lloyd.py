@@ -70,19 +70,19 @@ def lloyd(
 
 def _first_step(block: Block, weights: Array | None, centers: Array) -> tuple[Assignment, Array]:
     state = assign(block, centers)
-    return state, sum_by_label(block, state.labels(), centers.shape[0], weights)
+    return sort_if_due(block, state, centers), sum_by_label(block, state.labels(), centers.shape[0], weights)
 
 
 def _step(
     block: Block, previous: Assignment, weights: Array | None, centers: Array, squared_shifts: Array, afresh: bool
 ) -> tuple[Assignment, Array]:
     """The new assignment, with the clusters' sums if `afresh` and otherwise the change in them."""
-    k = centers.shape[0]
-    previous = sort_if_due(block, previous, k)
-    state = reassign(block, previous, centers, squared_shifts)
+    state, k = reassign(block, previous, centers, squared_shifts), centers.shape[0]
     if afresh:
-        return state, sum_by_label(block, state.labels(), k, weights)
-    return state, sum_moves(block, state.tiles, previous.found.labels, state.found.labels, k, weights)
+        sums = sum_by_label(block, state.labels(), k, weights)
+    else:
+        sums = sum_moves(block, state.tiles, previous.found.labels, state.found.labels, k, weights)
+    return sort_if_due(block, state, centers), sums
 
 
 class _Update(NamedTuple):

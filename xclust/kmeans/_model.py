@@ -104,7 +104,8 @@ class Model(ABC):
         centers = as_numbers(self.init, "init")
         if tuple(centers.shape) != (k, rows.n_features):
             raise ValueError(
-                f"init must have the shape (n_clusters, n_features) = {(k, rows.n_features)}, got {tuple(centers.shape)}."
+                f"init must have the shape (n_clusters, n_features) = {(k, rows.n_features)}, "
+                f"got {tuple(centers.shape)}."
             )
         return import_centers(rows, centers.compute() if is_dask(centers) else centers, "init")
 

@@ -14,10 +14,12 @@ from typing import NamedTuple
 
 from xclust._backend.arrays import Array, memory_budget
 from xclust._backend.block import Block
+from xclust._backend.distances import square_floors
 from xclust._backend.nearest import MARGIN, TILE_ROWS, Nearest, candidates_pay, nearest, nearest_among
-from xclust._backend.ops import cast, flat, full, put, take, wide
+from xclust._backend.ops import at_least, cast, extreme, flat, full, put, squared_norms, take, wide
+from xclust._backend.tiles import map_rows
 
-_SORT_AT = (2, 10, 30, 80)  # iterations; sorting forgets the slack, and so costs one unpruned pass
+_SORT_AT = (2, 12, 36, 100)  # updates; sorting forgets the slack, which with many columns costs one unpruned pass
 _SORT_EVERY = 256  # beyond this many updates, the rounding of the bounds could outgrow their MARGIN
 
 
@@ -45,18 +47,18 @@ def reassign(block: Block, previous: Assignment, centers: Array, squared_shifts:
         return previous._replace(found=nearest(block, centers), age=age)
     shifts = cast(MARGIN * xp.sqrt(squared_shifts), block.dtype)
     slack, own_shifts = previous.slack - shifts, take(shifts, labels)
-    candidates = slack <= xp.max(own_shifts, axis=1, keepdims=True)
+    candidates = slack <= extreme(own_shifts, -1, "max")[:, None]
     known = Nearest(xp.asarray(labels, copy=True), upper + own_shifts)
     found, slack = nearest_among(block, centers, previous.tiles, candidates, known, upper, slack)
     # Charge only what the own distances really grew by: with many columns, far less than their centres' shifts.
-    slack -= xp.max(found.upper - (1 - 2.0**-22) * upper, axis=1, keepdims=True)
+    slack -= extreme(found.upper - (1 - 2.0**-22) * upper, -1, "max")[:, None]
     return previous._replace(found=found, slack=slack, age=age)
 
 
-def sort_if_due(block: Block, assignment: Assignment, k: int) -> Assignment:
+def sort_if_due(block: Block, assignment: Assignment, centers: Array) -> Assignment:
     """Tile the rows anew: by label and then by distance, which gathers those that lie deep inside a cluster."""
-    xp, n, step = block.xp, len(block), assignment.age + 1
-    if not ((step in _SORT_AT or step % _SORT_EVERY == 0) and candidates_pay(block, k)):
+    xp, n, k, age = block.xp, len(block), centers.shape[0], assignment.age
+    if not ((age in _SORT_AT or (age + 1) % _SORT_EVERY == 0) and candidates_pay(block, k)):
         return assignment
     n_tiles = -(-n // TILE_ROWS)
     if 5 * block.itemsize * n_tiles * k > max(64 * n, memory_budget(block.data) * block.share):  # five such tables
@@ -67,4 +69,17 @@ def sort_if_due(block: Block, assignment: Assignment, k: int) -> Assignment:
     order = xp.reshape(order, (n_tiles, TILE_ROWS))
     tiles = order if assignment.tiles is None else take(flat(assignment.tiles), order)
     found = Nearest(take(labels, order), take(upper, order))
-    return assignment._replace(found=found, tiles=tiles, slack=full((n_tiles, k), -math.inf, upper))
+    return assignment._replace(found=found, tiles=tiles, slack=_first_slack(block, found, centers))
+
+
+def _first_slack(block: Block, found: Nearest, centers: Array) -> Array:
+    """For a tile whose rows share a centre c and lie within r of it, |x - c_j| - r >= |c - c_j| - 2 r."""
+    xp, first = block.xp, found.labels[:, 0]
+    points = Block(centers, block.dtype, norms=squared_norms(centers)).subset(first)
+    reach = xp.where(first == found.labels[:, -1], 2 * extreme(found.upper, -1, "max"), math.inf)
+
+    def measure(tile: slice) -> Array:
+        return xp.sqrt(at_least(square_floors(points, tile, centers).mT, 0.0)) / MARGIN - reach[tile][:, None]
+
+    slack = map_rows(measure, len(points), 8 * (centers.shape[0] + block.n_features), centers)
+    return xp.reshape(flat(slack), slack.shape)  # in row-major order, which the kernel expects

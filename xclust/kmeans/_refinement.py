@@ -45,7 +45,7 @@ def refine(sample: Sample, centers: Array, n_rows: int, seed: int) -> Array:
 
 
 def _breathe_in(sample: Sample, problem: Problem, run: Run, depth: int, rng: np.random.Generator) -> Array:
-    """Try to split every cluster, towards a row drawn in proportion to its error, and keep the splits that gain most."""
+    """Try to split every cluster, towards a row drawn in proportion to its error, and keep the best splits."""
     block, centers, k = sample.block, run.centers, run.centers.shape[0]
     [labels], xp = run.labels.collect(lambda part: part), block.xp
     here = squared_residuals(block, centers, labels)

@@ -36,7 +36,7 @@ def draw(masses: Array, uniforms: np.ndarray) -> Array:
 
 def affordable(problem: Problem, wanted: int, least: int) -> int:
     """The size of a sample, cut to the memory budget but not below `least`."""
-    return min(wanted, max(least, memory_budget(problem.rows.like) // (32 * problem.rows.n_features)))
+    return min(wanted, max(least, memory_budget(problem.rows.like) // (16 * problem.rows.n_features + 128)))
 
 
 def sample(problem: Problem, size: int, rng: np.random.Generator, *, favor_far: bool = True) -> Shards:

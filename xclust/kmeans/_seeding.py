@@ -1,6 +1,8 @@
 """Where the centres start."""
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,60 +28,67 @@ def random_rows(problem: Problem, k: int, rng: np.random.Generator) -> Array:
 def kmeans_plus_plus(sample: Sample, k: int, trials: int, seed: int) -> Array:
     """Greedy k-means++ (Arthur and Vassilvitskii 2007) in O(log k) rounds, each of which adds several centres.
 
-    Every new centre is the best of `trials` rows drawn in proportion to their squared distance from the centres so far.
+    Every new centre is the best of `trials` rows drawn in proportion to their squared distance from those so far.
     """
     block, xp, rng = sample.block, sample.block.xp, np.random.default_rng(seed)
     weights = full(len(block), 1, block.norms) if sample.weights is None else sample.weights / xp.max(sample.weights)
     rows = map_rows(block.read, len(block), 8 * block.n_features, weights)
-    chosen = [draw(weights, rng.random(1))]
-    closest, count = _closest(rows, chosen[0], full(len(block), math.inf, rows)), 1
+    pool = _Pool(rows, cast(block.norms, block.dtype), cast(weights, block.dtype), full(len(block), math.inf, rows))
+    chosen, count = [draw(weights, rng.random(1))], 1
     while count < k:
-        masses = weights * wide(closest)
+        pool = pool.with_centers(chosen[-1])
+        masses = weights * wide(pool.closest)
         if not float(xp.sum(masses)) > 0:  # every row is a centre already
             chosen.append(draw(weights, rng.random(k - count)))
             break
         # Small rounds at first, when one centre changes much, and at last, when few groups are left to find.
-        size = max(1, min(count // 3, (k - count) // 3))
+        size = max(1, min(count // 2, (k - count) // 2))
         candidates = draw(masses, rng.random(size * trials))
-        errors = xp.reshape(_errors_with(rows, candidates, closest, weights), (size, trials))
+        errors = xp.reshape(pool.errors_with(candidates), (size, trials))
         winners = take(candidates, xp.argmin(errors, axis=1) + trials * arange(size, errors))
-        chosen.append(_thinned(rows, winners, closest, rng) if size > 1 else winners)
-        closest, count = _closest(rows, chosen[-1], closest), count + chosen[-1].shape[0]
+        chosen.append(pool.thinned(winners) if size > 1 else winners)
+        count += chosen[-1].shape[0]
     return block.read(join(chosen), xp.float64)
 
 
-def _tile_cost(rows: Array, index: Array) -> int:
-    return 8 * index.shape[0] + 2 * rows.shape[1]
+class _Pool(NamedTuple):
+    """The rows from which centres are chosen."""
 
+    rows: Array
+    norms: Array
+    weights: Array
+    closest: Array  # the squared distance to the nearest centre so far
 
-def _closest(rows: Array, index: Array, closest: Array) -> Array:
-    """Each row's squared distance to the nearest centre, once the rows at `index` are centres too."""
-    xp, centers = namespace(rows), take(rows, index)
+    def _map_tables(self, function: Callable[[Array, slice], Array], index: Array) -> list[Array]:
+        """A function of the squared distances from the rows at `index` to each tile of rows."""
+        points, (n, width) = take(self.rows, index), self.rows.shape
 
-    def update(tile: slice) -> Array:
-        return xp.minimum(closest[tile], xp.min(squared_distances(centers, rows[tile, :]), axis=0))
+        def apply(tile: slice) -> Array:
+            return function(squared_distances(points, self.rows[tile, :], self.norms[tile]), tile)
 
-    return map_rows(update, rows.shape[0], _tile_cost(rows, index), rows)
+        return map_tiles(apply, row_tiles(n, 4 * index.shape[0] + 2 * width, points), points)
 
+    def with_centers(self, index: Array) -> "_Pool":
+        xp = namespace(index)
+        nearest = join(self._map_tables(lambda table, _: xp.min(table, axis=0), index))
+        return self._replace(closest=xp.minimum(self.closest, nearest))
 
-def _errors_with(rows: Array, index: Array, closest: Array, weights: Array) -> Array:
-    """The error that would remain if each of the rows at `index` alone became a centre."""
-    xp, centers = namespace(rows), take(rows, index)
+    def errors_with(self, index: Array) -> Array:
+        """The error that would remain if each of the rows at `index` alone became a centre."""
 
-    def partial_errors(tile: slice) -> Array:
-        table = xp.minimum(squared_distances(centers, rows[tile, :]), closest[tile])
-        return wide(matmul(table, cast(weights[tile], table.dtype)))
+        def partial_errors(table: Array, tile: slice) -> Array:
+            return wide(matmul(namespace(table).minimum(table, self.closest[tile]), self.weights[tile]))
 
-    return sum(map_tiles(partial_errors, row_tiles(rows.shape[0], _tile_cost(rows, index), rows), rows))
+        first, *rest = self._map_tables(partial_errors, index)
+        return sum(rest, first)
 
+    def thinned(self, winners: Array) -> Array:
+        """The winners, less those whose squared distance an earlier one of the same round has halved."""
+        xp, size, points = namespace(winners), winners.shape[0], take(self.rows, winners)
+        bars, order = take(self.closest, winners) / 2, arange(size, points)
 
-def _thinned(rows: Array, winners: Array, closest: Array, rng: np.random.Generator) -> Array:
-    """Drop each winner with the probability by which the earlier ones of its round have made it needless."""
-    xp, points, order = namespace(rows), take(rows, winners), arange(winners.shape[0], rows)
-    bars = take(closest, winners) * cast(from_host(rng.random(winners.shape[0]), rows), rows.dtype)
+        def is_needed(tile: slice) -> Array:
+            covered = squared_distances(points[tile, :], points) <= bars[tile][:, None]
+            return ~xp.any(covered & (order < order[tile][:, None]), axis=1)
 
-    def is_needed(tile: slice) -> Array:
-        covered = squared_distances(points[tile, :], points) <= bars[tile][:, None]
-        return ~xp.any(covered & (order < order[tile][:, None]), axis=1)
-
-    return take(winners, nonzero(map_rows(is_needed, winners.shape[0], 8 * winners.shape[0], rows)))
+        return take(winners, nonzero(map_rows(is_needed, size, 8 * size, points)))

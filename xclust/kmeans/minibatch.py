@@ -18,8 +18,8 @@ from xclust.kmeans._problem import Problem
 from xclust.kmeans._sampling import Sample, affordable, sample
 from xclust.kmeans._start import refine_centers, seed_centers
 
-_BATCHES = 16  # in a round, whose rows are drawn together
-_MEMORY = 0.9  # in `fit`, what is left of a batch's weight after each later one, whose labels are better
+_BATCHES = 32  # in a round, whose rows are drawn together
+_ROWS_EACH = 256  # for each cluster, before `fit` may stop short of a pass
 _CHEAP = 2**12  # n_clusters * n_features up to which "auto" refines
 
 
@@ -33,9 +33,10 @@ class MiniBatchKMeans(Model):
     batch_size : int, optional
         Rows for each update in `fit`. By default 1024, or two for each cluster if that is more.
     max_iter : int
-        The most rounds, of 16 batches each.
+        The most rounds, of 32 batches each.
     tol : float
-        `fit` stops after a round whose second half lowers the error of fresh rows by less than this share.
+        `fit` stops after a round whose second half lowers the error of fresh rows by less than this share, once it
+        has drawn a pass's worth of rows or 256 for each cluster.
     refine : "auto" or bool
         As in `KMeans`, but "auto" is off if ``n_clusters * n_features`` exceeds 4096, where it would take most of
         the time.
@@ -68,7 +69,7 @@ class MiniBatchKMeans(Model):
         init: Any = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 100,
-        tol: float = 1e-2,
+        tol: float = 0.05,
         metric: str = "euclidean",
         refine: bool | str = "auto",
         keep_history: bool = False,
@@ -99,10 +100,11 @@ class MiniBatchKMeans(Model):
                 [(means, gain)] = drawn.collect(_run_round, means, size, int(rng.integers(2**63)))
                 if self.keep_history:
                     history.append(record_step(problem, problem.assign(means.centers)[0], means.centers))
-                if gain <= settings.tol:
+                converged = gain <= settings.tol and n_iter * n_rows >= min(len(rows), _ROWS_EACH * settings.k)
+                if converged:
                     break
             self._keep(X, problem, means)
-        self.n_iter_, self.converged_ = n_iter, gain <= settings.tol
+        self.n_iter_, self.converged_ = n_iter, converged
         self.history_ = history if self.keep_history else None
         return self
 
@@ -152,14 +154,15 @@ class MiniBatchKMeans(Model):
 class _Means(NamedTuple):
     centers: Array
     sums: Array
+    n_batches: int = 0
 
-    def absorb(self, batch: Problem, memory: float = 1.0) -> "_Means":
-        """A centre that has had no rows stays where it is."""
-        xp, centers = batch.rows.xp, self.centers
+    def absorb(self, batch: Problem, *, forget: bool = False) -> "_Means":
+        """A centre without rows stays put. With `forget` later batches weigh more, since their labels are better."""
+        xp, centers, t = batch.rows.xp, self.centers, self.n_batches + 1
         found = batch.rows.blocks.reduce(_sums_by_nearest, batch.weights, centers)
-        sums = xp.where(found[:, -1:] > 0, memory * self.sums + found, self.sums)
+        sums = found + ((t + 1) / (t + 2) if forget else 1) * self.sums
         means = batch.project(sums[:, :-1] / sums[:, -1:])
-        return _Means(xp.where(xp.isnan(means[:, :1]) | (found[:, -1:] == 0), centers, means), sums)
+        return _Means(xp.where(xp.isnan(means[:, :1]) | (found[:, -1:] == 0), centers, means), sums, t)
 
 
 def _sums_by_nearest(block: Block, weights: Array | None, centers: Array) -> Array:
@@ -182,12 +185,12 @@ def _run_round(drawn: Sample, means: _Means, size: int, seed: int) -> tuple[_Mea
     def part(index: Array) -> Problem:
         return Sample(block.subset(index), None if weights is None else take(weights, index), drawn.is_unit).problem()
 
-    *batches, last = slices(order.shape[0], min(size, -(-order.shape[0] // 4)))
+    n_batches = max(-(-len(weighted) // size), 3)
+    *batches, last = slices(len(weighted), -(-len(weighted) // n_batches))
     halfway = means
     for number, batch in enumerate(batches):
         halfway = means if number == len(batches) // 2 else halfway
-        means = means.absorb(part(order[batch]), _MEMORY)
-    unseen = part(order[-min(size, order.shape[0], 1024) :])
+        means = means.absorb(part(order[batch]), forget=True)
+    unseen = part(order[last])
     before, after = unseen.assign(halfway.centers)[1], unseen.assign(means.centers)[1]
-    means = means.absorb(part(order[last]), _MEMORY)
-    return means, 1 - after / before if before else 0.0
+    return means.absorb(unseen, forget=True), 1 - after / before if before else 0.0

@@ -11,7 +11,6 @@ from xclust._backend.nearest import MARGIN, TILE_ROWS
 
 _PACKING = tl.constexpr(2.0**-15)  # the relative change of a score whose low bits hold an index
 _MARGIN = tl.constexpr(MARGIN)
-_SETTLE = dict(ROWS=32, COLUMNS=64)
 
 
 def screen_error(width: int) -> float:
@@ -141,17 +140,17 @@ def _launch(
     shared = (x.values, x.scales, x.norms, c.values, c.scales, terms, exclude, tiles, labels, upper, close, n, k)
     error, options = screen_error(block.n_features), layout(width, k)
     _screen[(-(-n // TILE_ROWS),)](*shared, error, *pruning, TILE_ROWS, **options)
-    grid = (min(-(-n // 32), 2048),)
-    options |= _SETTLE
-    options["COLUMNS"] = min(options["COLUMNS"], width if width <= 64 else 128)
-    _settle[grid](*shared, error, *frame(block), centers, offsets, block.n_features, **options)
+    rows = 32 if k <= 64 else 64  # every program reads all centres
+    grid = (min(-(-n // rows), 2048),)
+    _settle[grid](*shared, error, *frame(block), centers, offsets, block.n_features, rows, min(width, 64), **options)
 
 
 def nearest(
     block: Block, centers: torch.Tensor, offsets: torch.Tensor | None, exclude: torch.Tensor | None
 ) -> tuple[torch.Tensor, torch.Tensor]:
     labels, upper = (centers.new_empty(len(block), dtype=dtype) for dtype in (torch.int64, torch.float32))
-    _launch(block, centers, labels, upper, *(None if a is None else a.contiguous() for a in (offsets, exclude)))
+    offsets, exclude = (None if array is None else array.contiguous() for array in (offsets, exclude))
+    _launch(block, centers, labels, upper, offsets, exclude)
     return labels, upper
 
 

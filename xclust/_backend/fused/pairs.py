@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from xclust._backend.block import Block
-from xclust._backend.fused.product import BIG, NARROW, layout, operand_format, products
+from xclust._backend.fused.product import BIG, NARROW, long_layout, operand_format, products
 from xclust._backend.fused.rows import Rounded, round_rows
 from xclust._backend.groups import Groups, Pairs, cut_runs
 from xclust._backend.ops import NEUTRAL
@@ -153,7 +153,7 @@ def _products(block: Block, pairs: Pairs, groups: Groups, how: str) -> torch.Ten
     members = groups.cache["rounded"]
     terms = groups.norms if how == "squares" else members.rounded_norms
     for rows, jobs, part in _launches(block, pairs, groups, out, dtype, width, 128):
-        options = layout(width, groups.sizes.max())
+        options = long_layout(width, groups.sizes.max(), out.device)
         _by_products[(len(jobs),)](*rows, members.values, members.scales, terms, jobs, part, how, 128, **options)
     return out
 

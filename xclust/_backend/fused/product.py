@@ -1,5 +1,7 @@
 """The tile product that the nearest-centre and pair kernels share."""
 
+from functools import cache
+
 import torch
 import triton
 import triton.language as tl
@@ -34,3 +36,15 @@ def layout(width: int, n_others: int) -> dict[str, int]:
     keeping the rows in shared memory, which leaves room for only one.
     """
     return {"WIDTH": width, "OTHERS": 64 if n_others <= 64 or width == NARROW else 128, "num_warps": 4, "num_stages": 3}
+
+
+@cache
+def shared_memory(device: torch.device) -> int:
+    return int(torch.cuda.get_device_properties(device).shared_memory_per_block_optin)
+
+
+def long_layout(width: int, n_others: int, device: torch.device) -> dict[str, int]:
+    """`layout` for a kernel that does little between products, and so gains from wider tiles where they fit."""
+    if n_others >= 4096 and width > NARROW and shared_memory(device) >= 160 * 1024:
+        return layout(width, n_others) | {"OTHERS": 256, "num_warps": 8}
+    return layout(width, n_others)
