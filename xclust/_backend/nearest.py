@@ -15,6 +15,7 @@ from xclust._backend.arrays import Array, from_host, namespace, on_gpu, to_host
 from xclust._backend.block import Block
 from xclust._backend.distances import expanded_squares, paired_squares, product_error
 from xclust._backend.ops import arange, cast, extreme, flat, full, matmul, nonzero, put, squared_norms, take
+from xclust._backend.sums import squared_residuals
 from xclust._backend.tiles import join, map_rows, map_tiles, row_tiles, similar_batches, tile_bytes
 
 TILE_ROWS = 128  # rows that share a list of candidates
@@ -25,6 +26,15 @@ _UNSETTLED = -1
 class Nearest(NamedTuple):
     labels: Array
     upper: Array  # at least MARGIN times each row's distance to that centre
+
+
+def prepare_nearest(block: Block) -> Array:
+    """The rows' squared lengths, from the pass that gets the block ready for `nearest` if it needs one."""
+    if not block.is_fused:
+        return squared_residuals(block)
+    norms = block.xp.empty(len(block), dtype=block.xp.float64, device=block.data.device)
+    fused.load("nearest").operands(block, norms)
+    return norms
 
 
 def nearest(block: Block, centers: Array, offsets: Array | None = None, exclude: Array | None = None) -> Nearest:
@@ -200,7 +210,7 @@ def _suits_kernel(block: Block, centers: Array) -> bool:
         return True
     if ("resolved", k) not in block.cache:
         rows = block.read(slice(0, len(block), len(block) // 128 + 1), block.xp.float64)
-        error = fused.load("nearest").screen_error(block.n_features)
+        error = fused.load("nearest").screen_error(block)
         contenders = int(block.xp.count_nonzero(_contenders(rows, centers, squared_norms(centers), error)))
         block.cache["resolved", k] = contenders <= rows.shape[0] * (4 + k / 64)
     return bool(block.cache["resolved", k])

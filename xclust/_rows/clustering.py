@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xclust._backend.arrays import Array, from_host, namespace
+from xclust._backend.arrays import Array, from_host, namespace, to_host
 from xclust._backend.block import Block
 from xclust._backend.nearest import nearest
 from xclust._backend.ops import COMBINE, Reduction, full, nonzero, put, reduce_runs, squared_norms, take
@@ -128,6 +128,12 @@ class Clustering:
 
     @cached_property
     def wcss(self) -> float:
+        """From the rows' norms, which spares a pass, unless that would cancel more than four digits."""
+        total = self.rows.layout.anchors.reduce(self.xp.sum)
+        explained = self.xp.sum(self.sizes * squared_norms(self.centroids))
+        total, explained = to_host(self.xp.stack([total, explained])).tolist()
+        if total - explained > max(1e-4 * total, 1e-16 * self.n if self.rows.is_unit else 0):
+            return float(total - explained)
         return float(self.residuals.reduce(self.xp.sum))
 
     def nearest_other(self, rows: Rows, codes: Shards, offsets: Array | None = None) -> Shards:

@@ -108,7 +108,7 @@ def count_distinct(values: Array) -> tuple[Array, Array]:
     xp, n = namespace(values), values.shape[0]
     if not n:
         return values, values
-    low, high = int(xp.min(values)), int(xp.max(values))
+    low, high = to_host(xp.stack([xp.min(values), xp.max(values)])).tolist()
     if _is_compact(high - low, n):
         counts = count_labels(values - low if low else values, high - low + 1)
         present = nonzero(counts > 0)

@@ -1,15 +1,17 @@
 """Validated rows, in blocks."""
 
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xclust._backend.arrays import Array, Place, namespace, to_host
 from xclust._backend.block import Block
+from xclust._backend.nearest import prepare_nearest
 from xclust._backend.ops import cast, full, nonzero, squared_norms, take, wide
 from xclust._backend.sums import squared_residuals
 from xclust._rows.layout import Layout
@@ -58,36 +60,62 @@ class Rows:
 
 
 @contextmanager
-def open_rows(X: Any, metric: str = "euclidean") -> Iterator[Rows]:
-    """Validate X in one pass, and compute on its device within the block."""
+def open_rows(X: Any, metric: str = "euclidean", *, for_nearest: bool = False) -> Iterator[Rows]:
+    """Validate X in one pass, and compute on its device within the block.
+
+    `for_nearest` says that nearest centres will be asked for, so that the same pass can prepare for them.
+    """
     source = open_source(X)
     with Place.of(source.like).active():
-        yield _validate(source, metric)
+        yield _validate(source, metric, for_nearest and len(source.lengths) == 1)
 
 
-def _validate(source: Source, metric: str) -> Rows:
+def map_blocks(X: Any, metric: str, function: Callable[[Rows], Array], *, for_nearest: bool = False) -> Array:
+    """A result for each row that needs no other row. Each block is validated as it comes, so X is read only once."""
+    source = open_source(X)
+    layout, is_narrow = Layout(source.arrays, source.lengths, source.like, source.home), source.is_narrow
+
+    def apply(data: Array, start: int) -> Array:
+        alone = Source(Local([data]), (data.shape[0],), data.shape[1], is_narrow, data, Place.of(data))
+        return function(_validate(alone, metric, for_nearest, start))
+
+    with layout.place.active():
+        return layout.export(source.arrays.map(apply, layout.starts))
+
+
+class _Measures(NamedTuple):
+    """What is kept of a block between visits."""
+
+    scale: Array | None
+    norms: Array
+    cache: dict[Any, Any]
+
+
+def _validate(source: Source, metric: str, for_nearest: bool, first_row: int = 0) -> Rows:
     xp, is_unit = namespace(source.like), metric == "cosine"
-    origin = None
+    layout, origin = Layout(source.arrays, source.lengths, source.like, source.home), None
+    starts, n_rows = layout.starts.map(operator.add, first_row), layout.n_rows
     if metric != "precomputed":
-        largest_block = source.arrays.select([int(np.argmax(source.lengths))])
-        [origin] = largest_block.collect(_choose_origin, source.is_narrow, is_unit)
-    layout = Layout(source.arrays, source.lengths, source.like, source.home)
-    measures, ranges = source.arrays.scan(_measure, layout.starts, source.is_narrow, origin, is_unit)
+        [origin] = source.arrays.select([int(np.argmax(source.lengths))]).collect(
+            _choose_origin, source.is_narrow, is_unit
+        )
+    measures, ranges = source.arrays.scan(_measure, starts, source.is_narrow, is_unit, for_nearest, origin)
     if origin is not None and not is_unit and _drowns_rows(origin, measures, max(ranges)):
         origin = None
-        measures, ranges = source.arrays.scan(_measure, layout.starts, source.is_narrow, origin, is_unit)
+        measures, ranges = source.arrays.scan(_measure, starts, source.is_narrow, is_unit, for_nearest, origin)
     least, greatest = min(ranges) if is_unit else max(ranges), max(ranges)
     if 0 < greatest < _LIMIT**-2:
         raise ValueError(f"The rows of X differ by less than {1 / _LIMIT:g}, too little to square. Rescale X.")
     fits_float32 = greatest == 0 or (least > 1e-24 and greatest < 1e30)
     dtype = xp.float32 if source.is_narrow and fits_float32 else xp.float64
-    n_rows = layout.n_rows
 
-    def as_block(data: Array, found: tuple[Array | None, Array]) -> Block:
-        return Block(data, dtype, found[0], origin, found[1], share=data.shape[0] / n_rows)
+    def as_block(data: Array, found: _Measures) -> Block:
+        block = Block(data, dtype, found.scale, origin, found.norms, share=data.shape[0] / n_rows)
+        block.cache.update(found.cache)
+        return block
 
     blocks = source.arrays.view(as_block, measures)
-    layout = replace(layout, anchors=measures.map(lambda found: found[1]))
+    layout = replace(layout, anchors=measures.map(lambda found: found.norms))
     return Rows(blocks, layout, source.n_features, xp.float32 if source.is_narrow else xp.float64, origin, is_unit)
 
 
@@ -97,7 +125,7 @@ def _choose_origin(data: Array, is_narrow: bool, is_unit: bool) -> Array | None:
     rows = wide(data[:: data.shape[0] // 256 + 1, :])
     if is_unit:
         rows = rows / xp.sqrt(squared_norms(rows))[:, None]
-    mean = xp.sum(rows, axis=0) / rows.shape[0]
+    mean = xp.mean(rows, axis=0)
     squares = to_host(squared_norms(xp.concat([mean[None, :], rows])))
     offset, variance = squares[0], squares[1:].mean() - squares[0]
     # The kernels centre for free and, in half precision, have few digits to lose.
@@ -110,30 +138,32 @@ def _drowns_rows(origin: Array, measures: Shards, largest: float) -> bool:
     """Whether a row may lie so much nearer to zero than the origin does that subtracting it would erase the row."""
     xp, offset = namespace(origin), float(squared_norms(origin))
     low, high = offset * (1 - 2e-7), offset * (1 + 2e-7)
-    return largest > low and any(measures.collect(lambda found: bool(xp.any((found[1] > low) & (found[1] < high)))))
+    return largest > low and any(
+        measures.collect(lambda found: bool(xp.any((found.norms > low) & (found.norms < high))))
+    )
 
 
 def _measure(
-    data: Array, start: int, is_narrow: bool, origin: Array | None, is_unit: bool
-) -> tuple[tuple[Array | None, Array], list[float]]:
+    data: Array, start: int, is_narrow: bool, is_unit: bool, for_nearest: bool, origin: Array | None
+) -> tuple[_Measures, list[float]]:
     """A block's scale and norms, and the squared lengths that its working precision has to hold."""
     xp = namespace(data)
     block = Block(data, xp.float32 if is_narrow else xp.float64, origin=None if is_unit else origin)
-    norms = squared_residuals(block)
+    norms = prepare_nearest(block) if for_nearest and not is_unit else squared_residuals(block)
     largest = float(xp.max(norms))
     if not largest < _LIMIT**2:
         raise _bad_value(data, int(nonzero(~(norms < _LIMIT**2))[0]), start)
     if not is_unit:
         if largest == 0 and data.dtype == xp.float64 and 0 < max(xp.max(data), -xp.min(data)) < 1 / _LIMIT:
             largest = math.ulp(0)  # every square underflowed
-        return (None, norms), [largest]
+        return _Measures(None, norms, block.cache), [largest]
     smallest = float(xp.min(norms))
     if smallest < _LIMIT**-2:
         row = start + int(xp.argmin(norms))
         raise ValueError(f"Row {row} of X has zero length, so its cosine is undefined. Drop it, or use another metric.")
     scale = 1 / xp.sqrt(norms)
     norms = full(len(block), 1, norms) if origin is None else squared_residuals(Block(data, block.dtype, scale, origin))
-    return (scale, norms), [smallest, largest]
+    return _Measures(scale, norms, {}), [smallest, largest]
 
 
 def _bad_value(data: Array, row: int, start: int) -> ValueError:

@@ -3,19 +3,18 @@
 import inspect
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from xclust._backend.arrays import Array, is_dask, to_host
-from xclust._backend.block import Block
 from xclust._backend.distances import distances
 from xclust._backend.nearest import nearest
 from xclust._backend.ops import cast, squared_norms
 from xclust._backend.tiles import map_rows
-from xclust._rows.rows import Rows, open_rows
+from xclust._rows.rows import Rows, map_blocks, open_rows
 from xclust._rows.shards import Shards
 from xclust._rows.validation import as_numbers, check_choice, check_count, check_metric, check_number
 from xclust.kmeans import _pickling
@@ -62,13 +61,11 @@ class Model(ABC):
 
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row, as int64. X may come from any library or device."""
-        with self._open(X) as (rows, centers):
-            return rows.layout.export(rows.blocks.map(lambda block: nearest(block, centers).labels))
+        return map_blocks(X, *self._applying(X, _labels), for_nearest=True)
 
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre, of shape (n_samples, n_clusters): 1 - cosine under cosine."""
-        with self._open(X) as (rows, centers):
-            return rows.layout.export(rows.blocks.map(_distances, centers, rows.is_unit, rows.result_dtype))
+        return map_blocks(X, *self._applying(X, _distances))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X, so that higher is better."""
@@ -109,9 +106,20 @@ class Model(ABC):
             )
         return import_centers(rows, centers.compute() if is_dask(centers) else centers, "init")
 
+    def _applying(self, X: Any, function: Callable[[Rows, Array], Array]) -> tuple[str, Callable[[Rows], Array]]:
+        """The metric, and `function` with the fitted centres supplied. It holds no reference to the model."""
+        self._check_applicable(X)
+        centers, name = self.cluster_centers_, type(self).__name__
+        return self._metric, lambda rows: function(rows, _fitted_centers(rows, centers, name))
+
     @contextmanager
     def _open(self, X: Any) -> Iterator[tuple[Rows, Array]]:
         """The rows of X, and the fitted centres beside them."""
+        self._check_applicable(X)
+        with open_rows(X, self._metric, for_nearest=True) as rows:
+            yield rows, _fitted_centers(rows, self.cluster_centers_, type(self).__name__)
+
+    def _check_applicable(self, X: Any) -> None:
         if not hasattr(self, "cluster_centers_"):
             # Code written for scikit-learn catches its own class, which it has imported by then.
             error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
@@ -122,13 +130,6 @@ class Model(ABC):
                 f"The feature names should match those that were passed during fit, in order: X has {names.tolist()}, "
                 f"the model {fitted_names.tolist()}. Pass X[model.feature_names_in_]."
             )
-        with open_rows(X, self._metric) as rows:
-            if rows.n_features != self.cluster_centers_.shape[1]:
-                raise ValueError(
-                    f"X has {rows.n_features} features, but {type(self).__name__} is expecting "
-                    f"{self.cluster_centers_.shape[1]} features as input."
-                )
-            yield rows, import_centers(rows, self.cluster_centers_, "cluster_centers_")
 
     def _store(self, X: Any, rows: Rows, centers: Array, labels: Shards, error: float) -> None:
         """Keep a fit, whose centres come from `round_centers`."""
@@ -218,11 +219,24 @@ def record_step(problem: Problem, labels: Shards, centers: Array) -> _pickling.S
     return _pickling.Step(rows.layout.export(labels), shown, inertia(rows, problem.error(centers, labels)))
 
 
-def _distances(block: Block, centers: Array, is_unit: bool, dtype: Any) -> Array:
-    norms = squared_norms(centers)
+def _fitted_centers(rows: Rows, centers: Array, model: str) -> Array:
+    if rows.n_features != centers.shape[1]:
+        raise ValueError(
+            f"X has {rows.n_features} features, but {model} is expecting {centers.shape[1]} features as input."
+        )
+    return import_centers(rows, centers, "cluster_centers_")
+
+
+def _labels(rows: Rows, centers: Array) -> Array:
+    [labels] = rows.blocks.collect(lambda block: nearest(block, centers).labels)
+    return labels
+
+
+def _distances(rows: Rows, centers: Array) -> Array:
+    [block], norms = rows.blocks.collect(lambda block: block), squared_norms(centers)
 
     def measure(tile: slice) -> Array:
-        table = distances(block.read(tile, block.xp.float64), centers, 2, norms)
-        return cast(table * table / 2 if is_unit else table, dtype)
+        table = distances(block.read(tile, rows.xp.float64), centers, 2, norms)
+        return cast(table * table / 2 if rows.is_unit else table, rows.result_dtype)
 
-    return map_rows(measure, len(block), 8 * (centers.shape[0] + block.n_features), centers)
+    return map_rows(measure, len(rows), 8 * (centers.shape[0] + rows.n_features), centers)

@@ -92,7 +92,7 @@ class KMeans(Model):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, each counted with its `sample_weight`. `y` is ignored."""
-        with open_rows(X, self._settings().metric) as rows:
+        with open_rows(X, self._settings().metric, for_nearest=True) as rows:
             self._fit_rows(X, rows, sample_weight)
         return self
 

@@ -6,16 +6,25 @@ import triton.language as tl
 
 from xclust._backend.block import Block
 from xclust._backend.fused.product import BIG, NARROW, layout, operand_format, products
-from xclust._backend.fused.rows import frame, round_rows, squared_offsets
+from xclust._backend.fused.rows import Rounded, frame, round_rows, squared_offsets
 from xclust._backend.nearest import MARGIN, TILE_ROWS
 
 _PACKING = tl.constexpr(2.0**-15)  # the relative change of a score whose low bits hold an index
 _MARGIN = tl.constexpr(MARGIN)
 
 
-def screen_error(width: int) -> float:
-    """The kernels' `product_error`: two roundings to float16, and a sum that tensor cores truncate."""
-    return (0 if width <= NARROW else 2.0**-10) + (width + 16) * 2.0**-22
+def screen_error(block: Block) -> float:
+    """The kernels' `product_error`: roundings to float16, and a sum that tensor cores truncate."""
+    rows_are_exact = block.data.element_size() == 2 and block.scale is None and block.origin is None
+    n_roundings = 0 if block.n_features <= NARROW else 1 if rows_are_exact else 2
+    return n_roundings * 2.0**-11 + (block.n_features + 16) * 2.0**-22
+
+
+def operands(block: Block, exact_norms: torch.Tensor | None = None) -> Rounded:
+    """The rounded rows, which are the block's one working copy."""
+    if "rounded" not in block.cache:
+        block.cache["rounded"] = round_rows(block, *operand_format(block.n_features), exact_norms=exact_norms)
+    return block.cache["rounded"]
 
 
 @triton.jit
@@ -131,14 +140,12 @@ def _launch(
     pruning: tuple[torch.Tensor | None, ...] = (None, None, None, None),
 ) -> None:
     (dtype, width), n, k = operand_format(block.n_features), labels.numel(), centers.shape[0]
-    if "rounded" not in block.cache:
-        block.cache["rounded"] = round_rows(block, dtype, width)
     centers = centers.contiguous()
-    x, c = block.cache["rounded"], round_rows(Block(centers, centers.dtype), dtype, width)
+    x, c = operands(block), round_rows(Block(centers, centers.dtype), dtype, width)
     terms = c.norms if offsets is None else c.norms + offsets.float()
     close = labels.new_zeros(n + 1, dtype=torch.int32)
     shared = (x.values, x.scales, x.norms, c.values, c.scales, terms, exclude, tiles, labels, upper, close, n, k)
-    error, options = screen_error(block.n_features), layout(width, k)
+    error, options = screen_error(block), layout(width, k)
     _screen[(-(-n // TILE_ROWS),)](*shared, error, *pruning, TILE_ROWS, **options)
     rows = 32 if k <= 64 else 64  # every program reads all centres
     grid = (min(-(-n // rows), 2048),)

@@ -95,8 +95,8 @@ class Rounded(NamedTuple):
 
 @triton.jit(do_not_specialize=["n"])
 def _round(
-    X, stride, Picks, Scale, Origin, Index, Centers, Labels, Values, Scales, Norms, RoundedNorms, n, width, padded,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    X, stride, Picks, Scale, Origin, Index, Centers, Labels, Values, Scales, Norms, RoundedNorms, ExactNorms,
+    n, width, padded, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
     slots = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     live = slots < n
@@ -105,8 +105,9 @@ def _round(
     norms = squared_offsets(X, stride, Picks, Scale, Origin, rows, live, width, Centers, labels, COLUMNS)
     scales = tl.full((ROWS,), 1.0, tl.float32)
     if Values.dtype.element_ty == tl.float16:
-        # Each row gets the length 2^14, so that nothing overflows and underflow is negligible.
+        # A power of two gives each row a length from 2^14 to 2^15: nothing overflows, and underflow is negligible.
         scales = tl.maximum((tl.sqrt(norms) / 16384).to(tl.float32), 1e-30)
+        scales = (scales.to(tl.int32, bitcast=True) & 0x7F800000).to(tl.float32, bitcast=True)
     inverse = 1.0 / scales.to(tl.float64)
     squares = tl.zeros((ROWS, COLUMNS), tl.float32)
     for start in range(0, padded, COLUMNS):
@@ -117,6 +118,8 @@ def _round(
             Values + slots[:, None] * padded + columns[None, :], values, live[:, None] & (columns < padded)[None, :]
         )
         squares += values.to(tl.float32) * values.to(tl.float32)
+    if ExactNorms is not None:
+        tl.store(ExactNorms + slots, norms, live)
     tl.store(Scales + slots, scales, live)
     tl.store(Norms + slots, norms.to(tl.float32), live)
     tl.store(RoundedNorms + slots, tl.sum(squares, 1) * scales * scales, live)
@@ -129,10 +132,11 @@ def round_rows(
     index: torch.Tensor | None = None,
     centers: torch.Tensor | None = None,
     labels: torch.Tensor | None = None,
+    exact_norms: torch.Tensor | None = None,
 ) -> Rounded:
-    """Round `block[index] - centers[labels]`."""
+    """Round `block[index] - centers[labels]`, and fill `exact_norms` in float64."""
     n, tile = len(block) if index is None else index.shape[0], row_tile(padded)
     vectors = (block.data.new_empty(n, dtype=torch.float32) for _ in range(3))
     out, grid = Rounded(block.data.new_empty((n, padded), dtype=dtype), *vectors), (-(-n // tile["ROWS"]),)
-    _round[grid](*frame(block), index, centers, labels, *out, n, block.n_features, padded, **tile)
+    _round[grid](*frame(block), index, centers, labels, *out, exact_norms, n, block.n_features, padded, **tile)
     return out
