@@ -165,7 +165,8 @@ def _every_function(data: Data, k: int) -> Iterator[Job]:
         yield job("transform", SKLEARN)
     yield job("silhouette_score", SKLEARN, CDIST, CUML, pairs=True)
     yield job("dunn_score", BRUTE, pairs=True)
-    yield job("silhouette_score", *([SKLEARN] if data.n <= 10_000 else []), options=COSINE)
+    if data.kind != "pixels":  # Black has no direction.
+        yield job("silhouette_score", *([SKLEARN] if data.n <= 10_000 else []), options=COSINE)
     yield from (job(task, SKLEARN, METRICS) for task in SHARED_INTERNAL)
     yield from (job(task) for task in OWN_INTERNAL)
     yield job("estimate_silhouette")

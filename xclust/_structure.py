@@ -103,8 +103,16 @@ def _has_gap(view: _View, rng: np.random.Generator) -> bool:
     n, deviations = points.shape[0], to_host(namespace(points).std(points, axis=0))
     clouds = [_cloud(n, deviations, offset, rng) for _ in range(_N_CLOUDS)]
     for k in (k for k in _PROBES if _LEAST_ROWS * k <= n):
-        found, expected = _log_errors(points, k, rng), [_log_errors(cloud, k, rng) for cloud in clouds]
-        if np.any(np.mean(expected, axis=0) - found > _LEAST_GAP + _LEAST_SIGMAS * np.std(expected, axis=0, ddof=1)):
+        found, expected = _log_errors(points, k, rng), []
+        for cloud in clouds:
+            expected.append(_log_errors(cloud, k, rng))
+            if len(expected) in (4, _N_CLOUDS):
+                sigmas = np.max(
+                    (np.mean(expected, axis=0) - found - _LEAST_GAP) / (np.std(expected, axis=0, ddof=1) + 1e-9)
+                )
+                if not 0 < sigmas < 10 * _LEAST_SIGMAS:  # a few clouds settle a clear case
+                    break
+        if sigmas > _LEAST_SIGMAS:
             return True
     return False
 

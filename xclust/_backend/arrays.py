@@ -1,5 +1,6 @@
 """Array libraries and devices: recognising them, and moving arrays among them."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +13,7 @@ import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
 from xclust._backend import fused
+from xclust._backend.heap import warm_heap
 from xclust._backend.threads import thread_team
 from xclust._config import get_config
 
@@ -102,6 +104,15 @@ def row_major(array: Array) -> Array:
     return array
 
 
+def unpacked(array: Array) -> Array:
+    """Half-precision rows on the host as float32, if a copy fits the budget: a CPU converts them slowly."""
+    is_half = isinstance(array, np.ndarray) and array.dtype == np.float16
+    is_half = is_half or (is_torch_array(array) and not array.is_cuda and array.dtype == sys.modules["torch"].bfloat16)
+    if is_half and 8 * math.prod(array.shape) <= memory_budget(array):
+        return to_host(array).astype(np.float32, order="C", copy=False)
+    return array
+
+
 @dataclass(frozen=True)
 class Place:
     """An array library and one of its devices."""
@@ -135,6 +146,7 @@ class Place:
         with ExitStack() as stack:
             stack.enter_context(np.errstate(all="ignore"))
             if self.xp is np:
+                warm_heap()
                 stack.enter_context(thread_team())
             elif array_api_compat.is_cupy_namespace(self.xp):
                 stack.enter_context(self.device)

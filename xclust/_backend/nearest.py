@@ -125,8 +125,8 @@ def candidates_pay(block: Block, k: int) -> bool:
     work = len(block) * k * (block.n_features + 16)
     if block.is_fused:  # the kernel takes 128 centres at a time, at nearly the speed at which it reads the rows
         return k > 128 and work + 112 * len(block) * k >= 2e11
-    # Gathering a wide row costs as much as multiplying it by 40 centres.
-    return k >= min(8 + block.n_features, 80) and work >= (1e10 if on_gpu(block.data) else 5e7)
+    # The bounds weaken as columns are added, and gathering a wide row costs as much as 40 centres.
+    return k >= min(12 * block.n_features, 80) and work >= (1e10 if on_gpu(block.data) else 5e7)
 
 
 class _Screen(NamedTuple):

@@ -8,11 +8,11 @@ from typing import Any
 
 import dask
 import dask.array as da
-import numpy as np
 from dask.sizeof import sizeof
 
 from xclust._backend.arrays import HOST, Array, Place
 from xclust._backend.block import Block
+from xclust._backend.heap import reserve_heap
 from xclust._config import config_context, get_config
 from xclust._rows.shards import Function, Local, Shards
 
@@ -29,17 +29,8 @@ class _Box:
         return int(sizeof(self.value))
 
 
-def _reserve_heap() -> np.ndarray:
-    """Free a stretch of the heap behind a block that keeps it from the system for as long as the caller holds it.
-
-    Dask sets MALLOC_TRIM_THRESHOLD_ for its workers. glibc then maps each tile's temporaries afresh unless the heap
-    has room, and the page faults take several times as long as the arithmetic.
-    """
-    return max([np.empty(2**16, np.uint8) for _ in range(512)], key=lambda piece: piece.ctypes.data)
-
-
 def _run(function: _Box, settings: _Box, *args: _Box) -> _Box:
-    _plug = _reserve_heap() if any(isinstance(arg.value, Block) for arg in args) else None
+    _plug = reserve_heap() if any(isinstance(arg.value, Block) for arg in args) else None
     with config_context(**settings.value), HOST.active():
         return _Box(function.value(*(arg.value for arg in args)))
 

@@ -21,6 +21,7 @@ from xclust._backend.arrays import (
     on_gpu,
     row_major,
     to_host,
+    unpacked,
 )
 from xclust._backend.tiles import slices
 from xclust._backend.transfer import fetch_ahead, resolve_device
@@ -125,7 +126,7 @@ def open_source(X: Any) -> Source:
         return _open_dask(X)
     check_matrix_shape(X.shape)
     with Place.of(X).active() if on_gpu(X) else nullcontext():
-        array = _prepare(X)
+        array = row_major(unpacked(for_computing(X)))
     return Source(Local([array]), (X.shape[0],), X.shape[1], _is_narrow(array), array, Place.of(X))
 
 

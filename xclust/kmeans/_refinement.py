@@ -15,15 +15,16 @@ from xclust.kmeans._problem import Problem, weigh
 from xclust.kmeans._sampling import Sample
 
 _IN, _OUT = 3, 6  # Lloyd iterations after each half of a breath
-_TOLERANCE = 1e-4  # for those iterations, and the least relative gain that counts
+_TOLERANCE = 1e-4  # for those iterations
+_LEAST_GAIN = 2e-3  # relative: a breath that gains less has failed
 _PATIENCE = 2  # failed breaths of a single centre before giving up
 
 
 def refine(sample: Sample, centers: Array, n_rows: int, seed: int) -> Array:
     """Better centres for the sample, at a cost bounded by that of a few passes over all `n_rows` rows."""
     problem, block, k, rng = sample.problem(), sample.block, centers.shape[0], np.random.default_rng(seed)
-    pass_cost = k * (block.n_features + 16)
-    affordable = max(2e10, 12 * n_rows * pass_cost) / (len(block) * pass_cost * (_IN + _OUT + 3))
+    pass_cost = (k + 32) * (block.n_features + 16)  # a row's share of one iteration
+    affordable = max(3e9, 12 * n_rows * pass_cost) / (len(block) * pass_cost * (_IN + _OUT + 3))
     n_breaths = int(min(max(affordable, 1), 40))
     depth, patience = min(k // 2, max(4, k // 6), problem.n_weighted - k), _PATIENCE
     if depth < 1:
@@ -37,7 +38,7 @@ def refine(sample: Sample, centers: Array, n_rows: int, seed: int) -> Array:
         full = lloyd(problem, _breathe_in(sample, problem, best, depth, rng), _IN, _TOLERANCE)
         run = lloyd(problem, _breathe_out(sample, full, depth), _OUT, _TOLERANCE)
         error = problem.error(run.centers, run.labels)
-        if error > least_error * (1 - _TOLERANCE):
+        if error > least_error * (1 - _LEAST_GAIN):
             depth, patience = max(depth // 2, 1), patience - (depth == 1)
         if error < least_error:
             best, least_error = run, error
