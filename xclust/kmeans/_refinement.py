@@ -17,27 +17,30 @@ from xclust.kmeans._sampling import Sample
 _IN, _OUT = 3, 6  # Lloyd iterations after each half of a breath
 _TOLERANCE = 1e-4  # for those iterations
 _LEAST_GAIN = 2e-3  # relative: a breath that gains less has failed
+_AMPLE_GAIN = 0.02  # one that gains more is not charged to the budget
+_MOST_BREATHS = 40
 _PATIENCE = 2  # failed breaths of a single centre before giving up
 
 
 def refine(sample: Sample, centers: Array, n_rows: int, seed: int) -> Array:
-    """Better centres for the sample, at a cost bounded by that of a few passes over all `n_rows` rows."""
+    """Better centres for the sample, on a budget of about twelve passes over all `n_rows` rows."""
     problem, block, k, rng = sample.problem(), sample.block, centers.shape[0], np.random.default_rng(seed)
     pass_cost = (k + 32) * (block.n_features + 16)  # a row's share of one iteration
     affordable = max(3e9, 12 * n_rows * pass_cost) / (len(block) * pass_cost * (_IN + _OUT + 3))
-    n_breaths = int(min(max(affordable, 1), 40))
+    n_breaths = int(max(affordable, 1))
     depth, patience = min(k // 2, max(4, k // 6), problem.n_weighted - k), _PATIENCE
     if depth < 1:
         return centers
 
     best = lloyd(problem, centers, _OUT if n_breaths > 2 else 2, _TOLERANCE)
     least_error = problem.error(best.centers, best.labels)
-    for _ in range(n_breaths):
-        if not (patience and least_error):
+    for _ in range(_MOST_BREATHS):
+        if not (n_breaths and patience and least_error):
             break
         full = lloyd(problem, _breathe_in(sample, problem, best, depth, rng), _IN, _TOLERANCE)
         run = lloyd(problem, _breathe_out(sample, full, depth), _OUT, _TOLERANCE)
         error = problem.error(run.centers, run.labels)
+        n_breaths -= error > least_error * (1 - _AMPLE_GAIN)
         if error > least_error * (1 - _LEAST_GAIN):
             depth, patience = max(depth // 2, 1), patience - (depth == 1)
         if error < least_error:
