@@ -130,3 +130,16 @@ def test_a_worker_dies_during_a_fit(client, monkeypatch):
     assert len(calls) > 4
     assert_same((model.cluster_centers_, model.labels_), expected)
     client.wait_for_workers(2, timeout=60)
+
+
+def test_cupy_chunks(backend):
+    if backend.module != "cupy":
+        pytest.skip("needs CuPy")
+    narrow = X.astype("float32")
+    rows = da.from_array(backend.array(narrow), chunks=(250, -1), asarray=False)
+    with distributed.Client(processes=False, threads_per_worker=1, dashboard_address=None, set_as_default=True):
+        model = xclust.KMeans(4, random_state=0).fit(rows)
+        labels = backend.host(model.labels_.compute())
+        values = backend.host(xclust.silhouette_samples(rows, model.labels_).compute())
+    reference.assert_nearest(labels, reference.squares_to(narrow, backend.host(model.cluster_centers_)))
+    np.testing.assert_allclose(values, reference.silhouettes(narrow, labels), atol=1e-4)
