@@ -141,3 +141,16 @@ def test_only_wcss_is_always_defined(backend, labels, noise, wcss):
 def test_bad_options(name, option):
     with pytest.raises(ValueError, match=f"{next(iter(option))} must be"):
         score(name, [[0], [1], [2]], [0, 0, 1], **option)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("sentinel", [1e12, 1e13 + 0.1, 1e20])
+def test_a_sentinel_in_one_column_leaves_the_others_their_digits(backend, dtype, sentinel):
+    X, labels = make("blobs", 600, 3, 3, dtype)
+    X[:, 0] = 0
+    expected = sum(((X[labels == j] - X[labels == j].mean(axis=0, dtype=float)) ** 2).sum() for j in range(3))
+    X[labels < 2, 0] = sentinel
+    assert xclust.wcss_score(backend.array(X), labels) == pytest.approx(expected, rel=1e-8)
+    for metric in "sqeuclidean", "euclidean":
+        values = backend.host(xclust.silhouette_samples(backend.array(X), labels, metric=metric))
+        np.testing.assert_allclose(values, reference.silhouettes(X, labels, metric), atol=1e-5)

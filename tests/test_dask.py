@@ -137,7 +137,7 @@ def test_cupy_chunks(backend):
         pytest.skip("needs CuPy")
     narrow = X.astype("float32")
     rows = da.from_array(backend.array(narrow), chunks=(250, -1), asarray=False)
-    with distributed.Client(processes=False, threads_per_worker=1, dashboard_address=None, set_as_default=True):
+    with distributed.Client(processes=False, n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0"):
         model = xclust.KMeans(4, random_state=0).fit(rows)
         labels = backend.host(model.labels_.compute())
         values = backend.host(xclust.silhouette_samples(rows, model.labels_).compute())

@@ -62,3 +62,9 @@ def test_rows_without_weight_do_not_count(backend, weights):
 def test_bad_settings_name_their_cause(options, cause):
     with pytest.raises(ValueError, match=cause):
         xclust.MiniBatchKMeans(**options).fit([[0], [1], [2]])
+
+
+def test_given_centres_without_rows_are_put_to_use(backend):
+    X, _ = make("uniform", 2000, 3, 4)
+    model = xclust.MiniBatchKMeans(20, init=X[:20] + 100, random_state=0).fit(backend.array(X))
+    assert len(set(backend.host(model.labels_))) == 20

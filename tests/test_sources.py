@@ -193,3 +193,10 @@ def test_no_table_over_all_rows_or_clusters(name):
         finally:
             tracemalloc.stop()
     assert peak < 2 * 2**20 + 256 * 2000  # 1000 x 1000 floats take 4 MB
+
+
+def test_shards_must_name_their_columns_alike():
+    frame = pytest.importorskip("pandas").DataFrame({"a": [0.0, 2], "b": [10.0, 12]})
+    assert xclust.wcss_score(xclust.stream([frame, frame]), [0] * 4) == 8
+    with pytest.raises(ValueError, match="Shard 1 has the columns"):
+        xclust.stream([frame, frame[["b", "a"]]])

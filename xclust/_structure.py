@@ -99,8 +99,8 @@ def _principal_axes(rows: Array, rng: np.random.Generator) -> Array:
 
 
 def _has_gap(view: _View, rng: np.random.Generator) -> bool:
-    points, offset = view.points, None if view.offset is None else to_host(view.offset)
-    n, deviations = points.shape[0], to_host(namespace(points).std(points, axis=0))
+    points, offset = to_host(view.points), None if view.offset is None else to_host(view.offset)
+    n, deviations = points.shape[0], points.std(axis=0)
     clouds = [_cloud(n, deviations, offset, rng) for _ in range(_N_CLOUDS)]
     for k in (k for k in _PROBES if _LEAST_ROWS * k <= n):
         found, expected = _log_errors(points, k, rng), []
@@ -124,7 +124,7 @@ def _cloud(n: int, deviations: np.ndarray, offset: np.ndarray | None, rng: np.ra
     return points if offset is None else (points + offset) / np.linalg.norm(points + offset, axis=1, keepdims=True)
 
 
-def _log_errors(points: Array, k: int, rng: np.random.Generator) -> np.ndarray:
+def _log_errors(points: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
     """The logarithms of the shares of the scatter that k centres leave: by trace, and by determinant.
 
     The determinant also sees groups that are thin in a direction of little variance.

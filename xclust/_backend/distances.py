@@ -48,15 +48,27 @@ def paired_squares(a: Array, a_index: Array, b: Array, b_index: Array) -> Array:
 
 def squared_distances(a: Array, b: Array, b_norms: Array | None = None) -> Array:
     """All squared Euclidean distances, by a product, with the pairs that lost digits to cancellation redone."""
-    xp, a_norms = namespace(a), squared_norms(a)
-    table = expanded_squares(a, b, a_norms, squared_norms(b) if b_norms is None else b_norms)
-    is_wide, shape = a.dtype == xp.float64, table.shape
-    close = nonzero(table < (2.0**-18 if is_wide else 2.0**-9) * a_norms[..., None])
+    xp, is_wide = namespace(a), a.dtype == namespace(a).float64
+
+    def multiply(a: Array, b: Array, b_norms: Array | None = None) -> tuple[Array, Array]:
+        a_norms = squared_norms(a)
+        table = expanded_squares(a, b, a_norms, squared_norms(b) if b_norms is None else b_norms)
+        return table, table < (2.0**-18 if is_wide else 2.0**-9) * a_norms[..., None]
+
+    table, is_close = multiply(a, b, b_norms)
+    close, shape = nonzero(is_close), table.shape
+    if close.shape[0] * 16 > math.prod(shape) > 2**12:  # many repeated rows, for which another product is cheaper
+        if not is_wide:
+            a, b = wide(a), wide(b)
+            return cast(xp.abs(expanded_squares(a, b, squared_norms(a), squared_norms(b))), table.dtype)
+        crowded = xp.argmax(xp.count_nonzero(is_close, axis=-1), axis=-1)
+        center = xp.take_along_axis(
+            a, xp.broadcast_to(crowded[..., None, None], (*shape[:-2], 1, a.shape[-1])), axis=-2
+        )
+        table, is_close = multiply(a - center, b - center)
+        close = nonzero(is_close)
     if not close.shape[0]:
         return table
-    if not is_wide and close.shape[0] * 16 > math.prod(shape):  # many repeated rows: a wider product is cheaper
-        a, b = wide(a), wide(b)
-        return cast(xp.abs(expanded_squares(a, b, squared_norms(a), squared_norms(b))), table.dtype)
     a_index = close // shape[-1]
     b_index = close % shape[-1] + a_index // shape[-2] * shape[-1]
     exact = paired_squares(xp.reshape(a, (-1, a.shape[-1])), a_index, xp.reshape(b, (-1, b.shape[-1])), b_index)

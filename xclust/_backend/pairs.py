@@ -24,7 +24,7 @@ from xclust._backend.ops import (
     take,
     wide,
 )
-from xclust._backend.tiles import join, map_rows, map_tiles, similar_batches, slices, tile_bytes
+from xclust._backend.tiles import few_rows, join, map_rows, map_tiles, similar_batches, slices, tile_bytes
 
 _PAIR_COST = 48  # reading and centring a row for a pair costs about this many distances
 
@@ -38,7 +38,9 @@ def reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction,
         return full(0, 0, groups.centers)
     if block.is_fused:
         return fused.load("pairs").reduce_distances(block, pairs, groups, how, p)
-    if pairs.counts @ (groups.sizes + _PAIR_COST) > 2 * len(block) * groups.sizes.sum() or len(block) <= 256:
+    if pairs.counts @ (groups.sizes + _PAIR_COST) > 2 * len(block) * groups.sizes.sum() or len(block) <= 256 * few_rows(
+        pairs.rows
+    ):
         return _across_groups(block, pairs, groups, how, p)
     if block.xp is np and how == "sum" and groups.rows is not None:
         sums, rest = mirrored_sums(len(block), pairs, groups, p)

@@ -9,9 +9,7 @@ from xclust._backend import fused
 from xclust._backend.arrays import Array, namespace, to_host
 from xclust._backend.block import Block
 from xclust._backend.ops import arange, cast, flat, full, nonzero, sort_labels, squared_norms, take
-from xclust._backend.tiles import each_tile, map_rows, tile_bytes
-
-_LABELS_PER_TILE = 32
+from xclust._backend.tiles import each_tile, few_rows, map_rows, tile_bytes
 
 
 def squared_residuals(block: Block, centers: Array | None = None, labels: Array | None = None) -> Array:
@@ -67,16 +65,19 @@ def sum_moves(
     )
 
 
-def sum_runs(block: Block, runs: Runs, weights: Array | None = None) -> Array:
-    """`sum_by_label` for listed rows, with weights in the order of the list. The same call gives the same bits."""
+def sum_runs(block: Block, runs: Runs, weights: Array | None = None, centers: Array | None = None) -> Array:
+    """`sum_by_label` for listed rows, each less its run's centre, with weights in the order of the list.
+
+    The same call gives the same bits.
+    """
     xp, width, (index, bounds) = block.xp, block.n_features, runs
-    if block.is_fused and index.shape[0]:
+    if block.is_fused and index.shape[0] and centers is None:
         return fused.load("sums").sum_runs(block, index, weights, bounds)
 
     # In sorted order a tile holds few labels, so its sums are one thin product.
-    starts = to_host(bounds)
-    step = max(1, tile_bytes(block.data) // (16 * (width + _LABELS_PER_TILE)))
-    cuts = np.unique([*range(0, starts[-1], step), *starts[::_LABELS_PER_TILE], starts[-1]])
+    starts, most_labels = to_host(bounds), 32 * few_rows(index)
+    step = max(1, tile_bytes(block.data) // (16 * (width + most_labels)))
+    cuts = np.unique([*range(0, starts[-1], step), *starts[::most_labels], starts[-1]])
     firsts, lasts = np.searchsorted(starts, cuts[:-1], "right") - 1, np.searchsorted(starts, cuts[1:])
     tiles = list(zip(pairwise(cuts.tolist()), firsts.tolist(), lasts.tolist(), strict=True))
 
@@ -84,9 +85,11 @@ def sum_runs(block: Block, runs: Runs, weights: Array | None = None) -> Array:
         (start, stop), first, last = tile
         before = cast(start + arange(stop - start, index) < bounds[first : last + 1][:, None], xp.float64)
         members = before[1:, :] - before[:-1, :]
+        rows = block.read(index[start:stop], xp.float64)
+        if centers is not None:
+            rows = rows - members.mT @ centers[first:last, :]
         if weights is not None:
             members *= weights[start:stop]
-        rows = block.read(index[start:stop], xp.float64)
         return xp.concat([members @ rows, xp.sum(members, axis=1, keepdims=True)], axis=1)
 
     sums = full((len(starts) - 1, width + 1), 0, index, xp.float64)

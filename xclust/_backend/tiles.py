@@ -22,6 +22,11 @@ def tile_bytes(like: Array) -> int:
     return min(_GPU_TILE if on_gpu(like) else _HOST_TILE, memory_budget(like) // 16)
 
 
+def few_rows(like: Array) -> int:
+    """How many times more rows than on the host count as few, when it is the number of calls that takes the time."""
+    return 16 if on_gpu(like) else 1
+
+
 def slices(total: int, step: int) -> list[slice]:
     """Consecutive slices that cover `total` items; one empty slice if there are none."""
     step = max(step, 1)

@@ -1,8 +1,9 @@
 """Bringing blocks of rows from the host to where they are computed, each while the one before is in use."""
 
 import importlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from importlib.util import find_spec
 from typing import Any
@@ -14,7 +15,7 @@ from xclust._backend.arrays import HOST, Array, Place, for_computing, is_array, 
 from xclust._backend.threads import share_out, thread_team
 from xclust._backend.tiles import slices
 
-_STAGE_BYTES = 2**26  # a piece in page-locked memory, whose transfer overlaps the filling of the next
+_STAGE_BYTES = 2**28  # a piece in page-locked memory, whose transfer overlaps the filling of the next
 _COPY_BYTES = 2**22  # what one thread copies at a time
 
 
@@ -39,21 +40,19 @@ def resolve_device(device: Any) -> Place:
 
 
 def fetch_ahead(reads: Iterable[Callable[[], Any]], place: Place) -> Iterator[Array]:
-    """What each of `reads` returns, at `place`. Bound for a GPU, the next is read and sent on a thread of its own."""
+    """What each of `reads` returns, at `place`. Bound for a GPU, the next is read and sent on another thread."""
     if place.xp is np:
         yield from (row_major(to_host(rows) if is_array(rows := read()) else np.asarray(rows)) for read in reads)
         return
     sender = _to_torch if array_api_compat.is_torch_namespace(place.xp) else _to_cupy
     send, claim = sender(place.device)
     with ThreadPoolExecutor(1, "xclust") as pool:
-        pending = None
+        pending: deque[Future[Array]] = deque()
         for read in reads:
-            arrived = None if pending is None else pending.result()
-            pending = pool.submit(copy_context().run, send, read)
-            if arrived is not None:
-                yield claim(arrived)
-        if pending is not None:
-            yield claim(pending.result())
+            pending.append(pool.submit(copy_context().run, send, read))
+            if len(pending) > 1:  # the next is queued before the wait, so the bus does not idle
+                yield claim(pending.popleft().result())
+        yield from (claim(last.result()) for last in pending)
 
 
 def _to_torch(device: Any) -> tuple[Callable[..., Array], Callable[[Array], Array]]:

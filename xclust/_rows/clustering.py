@@ -20,6 +20,7 @@ from xclust._rows.rows import Rows, open_rows
 from xclust._rows.shards import Shards
 
 _RESOLUTION = 2.0**-42  # of a mean of many float64 values, relative to its length
+_REMOTE = 1e-10  # a cluster's variance over its mean squared length, below which its centroid takes a second pass
 
 
 class UndefinedIndexError(ValueError):
@@ -84,23 +85,37 @@ class Clustering:
         return from_host(self.labels.sizes.astype(np.float64), self.rows.like)
 
     @cached_property
+    def _moments(self) -> tuple[Array, float | None]:
+        """The centroids, and the WCSS if it follows from the rows' norms without cancelling over four digits."""
+        xp, blocks, sizes = self.xp, self.rows.blocks, self.sizes
+        centroids = blocks.reduce(sum_runs, self.runs)[:, :-1] / sizes[:, None]
+        totals = self.by_cluster(self.rows.layout.anchors)
+        totals, errors = to_host(xp.stack([totals, totals - sizes * squared_norms(centroids)]))
+        if not self.rows.is_unit and np.any((errors < _REMOTE * totals) & (self.labels.sizes > 1)):
+            # The rounding of such a centroid rivals its cluster's spread. This makes it exact where rows are equal.
+            centroids = centroids + blocks.reduce(sum_runs, self.runs, None, centroids)[:, :-1] / sizes[:, None]
+        is_sound = errors.sum() > max(1e-4 * totals.sum(), 1e-16 * self.n if self.rows.is_unit else 0)
+        return centroids, float(errors.sum()) if is_sound else None
+
+    @property
     def centroids(self) -> Array:
-        return self.rows.blocks.reduce(sum_runs, self.runs)[:, :-1] / self.sizes[:, None]
+        return self._moments[0]
 
     @cached_property
     def mean(self) -> Array:
-        return self.xp.sum(self.centroids * self.sizes[:, None], axis=0) / self.n
+        first = self.centroids[0, :]  # exact where the centroids are equal
+        return first + self.xp.sum((self.centroids - first) * self.sizes[:, None], axis=0) / self.n
 
-    @cached_property
-    def noise_floor(self) -> Array:
-        """Squared distances to a centroid that lie within its rounding. They count as 0, as they do for equal rows."""
-        squares = full(self.k, 1, self.sizes) if self.rows.is_unit else squared_norms(self.centroids)
-        return _RESOLUTION**2 * squares
+    @property
+    def noise_floor(self) -> float:
+        """Squared distances up to this count as 0: parallel rows are equal only to within their scaling's rounding."""
+        return _RESOLUTION**2 if self.rows.is_unit else 0.0
 
     @cached_property
     def separation_floor(self) -> Array:
-        """Squared distances from a centroid to another that count as 0: a mean also rounds in step with the spread."""
-        return self.noise_floor + _RESOLUTION**2 * self.variances
+        """For each centroid, the squared distance to another within which their rounding could part equal ones."""
+        squares = self.xp.minimum(squared_norms(self.centroids), self.variances / _REMOTE)
+        return self.noise_floor + _RESOLUTION**2 * (squares + self.variances)
 
     def squares_to(self, rows: Rows, clusters: Shards) -> Shards:
         """The squared distance from each row to the centroid of the cluster given for it."""
@@ -128,13 +143,7 @@ class Clustering:
 
     @cached_property
     def wcss(self) -> float:
-        """From the rows' norms, which spares a pass, unless that would cancel more than four digits."""
-        total = self.rows.layout.anchors.reduce(self.xp.sum)
-        explained = self.xp.sum(self.sizes * squared_norms(self.centroids))
-        total, explained = to_host(self.xp.stack([total, explained])).tolist()
-        if total - explained > max(1e-4 * total, 1e-16 * self.n if self.rows.is_unit else 0):
-            return float(total - explained)
-        return float(self.residuals.reduce(self.xp.sum))
+        return self._moments[1] or float(self.residuals.reduce(self.xp.sum))
 
     def nearest_other(self, rows: Rows, codes: Shards, offsets: Array | None = None) -> Shards:
         """For each row the least |x - centroid|^2 + offset over the clusters other than its own."""
@@ -145,19 +154,20 @@ class Clustering:
         """For each cluster the one with the nearest centroid, and the squared distance to it."""
         block = Block(self.centroids, self.xp.float64, norms=squared_norms(self.centroids))
         others = nearest(block, self.centroids, exclude=from_host(np.arange(self.k), self.sizes)).labels
-        return others, _squares_to(block, others, self.centroids, self.separation_floor)
+        squares = squared_residuals(block, self.centroids, others)
+        return others, self.xp.where(squares > self.separation_floor, squares, 0.0)
 
 
 def _by_cluster(values: Array, runs: Runs, how: Reduction) -> Array:
     return reduce_runs(take(values, runs.index), runs.bounds[1:] - runs.bounds[:-1], how)
 
 
-def _squares_to(block: Block, clusters: Array, centroids: Array, floor: Array) -> Array:
+def _squares_to(block: Block, clusters: Array, centroids: Array, floor: float) -> Array:
     squares = squared_residuals(block, centroids, clusters)
-    return namespace(squares).where(squares > take(floor, clusters), squares, 0.0)
+    return namespace(squares).where(squares > floor, squares, 0.0) if floor else squares
 
 
-def _nearest_other(block: Block, codes: Array, centroids: Array, floor: Array, offsets: Array | None) -> Array:
+def _nearest_other(block: Block, codes: Array, centroids: Array, floor: float, offsets: Array | None) -> Array:
     others = nearest(block, centroids, offsets, codes).labels
     squares = _squares_to(block, others, centroids, floor)
     return squares if offsets is None else squares + take(offsets, others)

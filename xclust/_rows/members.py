@@ -1,7 +1,8 @@
 """Visiting the members of every cluster within the memory budget, for the indices that need pairs of rows."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import starmap
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from xclust._backend.block import Block
 from xclust._backend.groups import Groups, Pairs
 from xclust._backend.ops import COMBINE, Reduction, arange, squared_norms, take
 from xclust._backend.pairs import reduce_distances
+from xclust._backend.sums import Runs
 from xclust._backend.tiles import join, map_rows
 from xclust._progress import steps
 from xclust._rows.clustering import Clustering
@@ -41,7 +43,7 @@ class Members:
 
     def batches(self, cell_bytes: int = 8) -> Iterator["Batch"]:
         """All clusters, so few at a time that the caller can keep `cell_bytes` for every (cluster, query)."""
-        most = max(4, self.budget // (cell_bytes * len(self.queries)))
+        most = max(4, self.budget // (cell_bytes * len(self.queries))) if cell_bytes else None
         spans = pack(self.clustering.labels.sizes, self.capacity, most)
         begin = steps(len(spans))
         for number, span in enumerate(spans):
@@ -62,6 +64,17 @@ class Batch:
         """Masks over (cluster of the batch, row) that are true for each cluster's own rows."""
         first, k = self.clusters.start, len(self.sizes)
         return codes.map(lambda part: part == first + arange(k, part)[:, None])
+
+    def own_pairs(self) -> Shards:
+        """Each member, paired with its own cluster."""
+        clustering, span = self.members.clustering, self.clusters
+
+        def pair(runs: Runs, codes: Array) -> Pairs:
+            bounds = to_host(runs.bounds[span.start : span.stop + 1])
+            rows = runs.index[int(bounds[0]) : int(bounds[-1])]
+            return Pairs(rows, take(codes, rows) - span.start, np.diff(bounds))
+
+        return clustering.runs.map(pair, clustering.labels.codes)
 
     def parts(self) -> Iterator[Shards]:
         """The members as `Groups`, one group for each cluster, in single shards."""
@@ -84,24 +97,25 @@ class Batch:
         )
         return pieces.pool(_combine)
 
-    def reduce(self, masks: Shards, how: Reduction, p: float = 2) -> Iterator[tuple[Shards, Shards]]:
-        """`reduce_distances` for the true cells of (cluster, query) masks: the pairs and their values, in portions."""
-        queries = self.members.queries
+    def portions(self, masks: Shards) -> Iterator[Shards]:
+        """The true cells of masks over (cluster of the batch, query) as `Pairs`, as many at a time as fit."""
         counts = masks.reduce(lambda mask: to_host(namespace(mask).count_nonzero(mask, axis=1)))
-        spans = [
-            span
-            for span in pack(counts, max(4 * len(queries), self.members.budget // _PAIR_BYTES))
-            if counts[span].any()
-        ]
-        combine, begin = getattr(queries.xp, COMBINE[how]), steps(len(spans) * self.n_parts)
+        spans = pack(counts, max(4 * len(self.members.queries), self.members.budget // _PAIR_BYTES))
+        begin = steps(len(spans))
         for number, span in enumerate(spans):
-            pairs, total = masks.map(Pairs.where, span), None
-            for step, part in enumerate(self.parts()):
-                begin(number * self.n_parts + step)
-                values = queries.blocks.map(reduce_distances, pairs, part, how, p)
-                total = values if total is None else total.map(combine, values)
-            assert total is not None
-            yield pairs, total
+            begin(number)
+            yield masks.map(Pairs.where, span)
+
+    def reduce(self, pairs: Shards, how: Reduction, p: float = 2) -> Shards:
+        """`reduce_distances` over all parts."""
+        queries, begin = self.members.queries, steps(self.n_parts)
+
+        def values(number: int, part: Shards) -> Shards:
+            begin(number)
+            return queries.blocks.map(reduce_distances, pairs, part, how, p)
+
+        combine = getattr(queries.xp, COMBINE[how])
+        return reduce(lambda total, more: total.map(combine, more), starmap(values, enumerate(self.parts())))
 
 
 def _extract(block: Block, order: Array, bounds: np.ndarray, centroids: Array, in_queries: bool) -> Groups:

@@ -40,6 +40,11 @@ class Stream:
     dtype: np.dtype
     device: Any
 
+    @property
+    def columns(self) -> Any:
+        """The names of the columns, if the shards have any."""
+        return getattr(self.shards[0], "columns", ())
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -77,6 +82,8 @@ def stream(source: Any, *, device: Any = None) -> Stream:
             check_matrix_shape(shard.shape, name)
         if shard.shape[1] != shards[0].shape[1]:
             raise ValueError(f"{name} has {shard.shape[1]} columns but the first has {shards[0].shape[1]}.")
+        if len({tuple(getattr(one, "columns", ())) for one in (shard, shards[0])} - {()}) > 1:
+            raise ValueError(f"{name} has the columns {list(shard.columns)}, unlike the first. Put them in one order.")
         check_unmasked(shard, name)
         check_real(_dtype(shard), name)
     shape = (sum(int(shard.shape[0]) for shard in shards), int(shards[0].shape[1]) if shards else 0)

@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from xclust._backend.arrays import Array, namespace
-from xclust._backend.ops import arange, at_least
+from xclust._backend.groups import Pairs
+from xclust._backend.ops import at_least, flat, nonzero, take, wide
 from xclust._backend.pairs import extreme_error
+from xclust._backend.tiles import few_rows
 from xclust._rows.clustering import Clustering
 from xclust._rows.members import Batch, Members
 from xclust._rows.shards import Shards
@@ -13,62 +17,73 @@ from xclust._rows.shards import Shards
 _SMALL = 1500  # rows: up to here one float64 sweep beats a search
 
 
-def least(
-    clustering: Clustering, floors: Callable[[Batch], Shards], measure: Callable[[Batch, Shards], Shards]
-) -> float:
-    """The least value over tables that have one row for each cluster. Values are distances, or all minus distances.
+class Candidates(NamedTuple):
+    pairs: Pairs
+    floors: Array
 
-    `floors` gives tables such that the least value lies in a cell whose floor is no greater. `measure` gives the
-    values of the cells that its masks select, and infinity in the others.
+    @classmethod
+    def where(cls, mask: Array, floors: Array) -> "Candidates":
+        """From a mask and a table that have one row for each cluster."""
+        pairs = Pairs.where(mask)
+        return cls(pairs, wide(take(flat(floors), pairs.groups * mask.shape[1] + pairs.rows)))
+
+    def between(self, low: float, high: float, most: int | None) -> tuple[Pairs, int]:
+        """The pairs with floors from `low` to just below `high`, and their number."""
+        index = nonzero((self.floors >= low) & (self.floors < high))
+        index = index if most is None else index[: min(most, index.shape[0])]
+        return self.pairs.at(index), index.shape[0]
+
+
+def least(
+    clustering: Clustering,
+    candidates: Callable[[Batch, float], Shards],
+    measure: Callable[[Batch, Shards], Shards],
+    cell_bytes: int = 64,
+) -> float:
+    """The least value that `measure` gives for any pair. Values are distances, or all minus distances.
+
+    If a value is below the best so far, `candidates` must list a pair that has it, with a floor no greater than it.
     """
     members, precise = Members(clustering), Members(clustering, rows=clustering.rows.widened())
     [error] = clustering.rows.blocks.select([0]).collect(extreme_error)
-    is_small, best = clustering.n <= _SMALL, math.inf
+    is_small, best = clustering.n <= _SMALL * few_rows(clustering.sizes), math.inf
 
-    def descend(tables: Shards, visit: Callable[[Shards], None]) -> None:
-        """Visit the cells whose floors are below the best value so far, in widening bands."""
-        lowest, done = tables.reduce(_smallest, merge=min), -math.inf
+    def descend(listed: Shards, visit: Callable[[Shards], None]) -> None:
+        """Visit the pairs whose floors are below the best value so far: a few of the lowest, then widening bands."""
+        lowest = done = listed.reduce(lambda part: _smallest(part.floors), merge=min)
         for share in (1,) if is_small else (0, 1 / 16, 1 / 4, 1):
             if best == 0 or not lowest < best:
                 return
-            if share == 0:
-                visit(tables.map(_first_choices, best))
-            else:
-                limit = best if share == 1 else lowest + share * (best - lowest)
-                visit(tables.map(_between, done, limit))
-                done = max(done, limit)
+            limit = best if share == 1 else lowest + share * (best - lowest) if share else done
+            band = (done, limit, None) if share else (lowest, math.nextafter(lowest, math.inf), 16)
+            pairs, count = listed.scan(Candidates.between, *band)
+            if count:
+                visit(pairs)
+            done = max(done, limit)
 
-    for batch in members.batches(cell_bytes=64):
-        wide_batch, radii = Batch(precise, batch.clusters), clustering.radii[batch.clusters]
+    def verify(batch: Batch, pairs: Shards) -> None:
+        nonlocal best
+        best = min(best, measure(batch, pairs).reduce(_smallest, merge=min))
 
-        def verify(masks: Shards, wide_batch: Batch = wide_batch) -> None:
-            nonlocal best
-            best = min(best, measure(wide_batch, masks).reduce(_smallest, merge=min))
+    def screen(batch: Batch, precise_batch: Batch, pairs: Shards) -> None:
+        radii = clustering.radii[batch.clusters]
+        descend(pairs.map(_less_rounding, measure(batch, pairs), radii, error), partial(verify, precise_batch))
 
-        def screen(masks: Shards, batch: Batch = batch, radii: Array = radii, verify: Callable = verify) -> None:
-            descend(measure(batch, masks).map(_less_rounding, radii, error), verify)
-
-        descend(floors(batch), verify if is_small or error < 1e-9 else screen)
+    for batch in members.batches(cell_bytes):
+        precise_batch = Batch(precise, batch.clusters)
+        visit = partial(verify, precise_batch) if is_small or error < 1e-9 else partial(screen, batch, precise_batch)
+        descend(candidates(batch, best), visit)
+        if best == 0:
+            break
     return best
 
 
-def _smallest(table: Array) -> float:
-    return float(namespace(table).min(table)) if table.shape[1] else math.inf
+def _smallest(values: Array) -> float:
+    return float(namespace(values).min(values)) if values.shape[0] else math.inf
 
 
-def _between(table: Array, low: float, high: float) -> Array:
-    return (table >= low) & (table < high)
-
-
-def _first_choices(table: Array, best: float) -> Array:
-    """Each cluster's most promising cell."""
-    if not table.shape[1]:
-        return table < best
-    return (arange(table.shape[1], table) == namespace(table).argmin(table, axis=1)[:, None]) & (table < best)
-
-
-def _less_rounding(values: Array, radii: Array, error: float) -> Array:
+def _less_rounding(pairs: Pairs, values: Array, radii: Array, error: float) -> Candidates:
     """Floors on the true values. A row at distance D from a member has |x - centroid|^2 <= 2 D^2 + 2 radius^2."""
-    xp, spread = namespace(values), 3 * error * radii[:, None] ** 2
+    xp, spread = namespace(values), 3 * error * take(radii, pairs.groups) ** 2
     nearer = xp.sqrt(at_least((1 - 2 * error) * values**2 - spread, 0.0))
-    return xp.where(values < 0, -xp.sqrt((1 + 2 * error) * values**2 + spread), nearer)
+    return Candidates(pairs, xp.where(values < 0, -xp.sqrt((1 + 2 * error) * values**2 + spread), nearer))

@@ -47,11 +47,11 @@ class Spread(NamedTuple):
         return Spread(self.unit, *moments, self.drift, forms)
 
 
-def measure_spread(groups: Groups, centroids: Array, variances: Array, floors: Array, sizes: np.ndarray) -> Spread:
+def measure_spread(groups: Groups, centroids: Array, variances: Array, sizes: np.ndarray) -> Spread:
     """The share of the moments that comes from these members, of clusters with the given full sizes."""
     xp, width, dtype = namespace(centroids), centroids.shape[1], groups.offsets.dtype
     drift = xp.sqrt(squared_norms(groups.centers - centroids))
-    unit = variances + drift**2 + floors + 2**20 * float(xp.finfo(dtype).smallest_normal)
+    unit = variances + drift**2 + 2**20 * float(xp.finfo(dtype).smallest_normal)
     covariances_fit = 64 * width**2 <= memory_budget(unit)
     # A form costs as much as a member, and the parts of a cluster must not keep more than a few members' worth.
     has_room = covariances_fit and (groups.sizes.sum() > 4 * width or groups.sizes.sum() == sizes.sum())

@@ -1,6 +1,7 @@
 """Dunn's index and its generalisations: the least separation of two clusters over the greatest spread of one."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,14 +10,25 @@ from xclust._backend.arrays import Array, namespace
 from xclust._backend.block import Block
 from xclust._backend.distances import distances, square_floors
 from xclust._backend.groups import Pairs
-from xclust._backend.ops import COMBINE, NEUTRAL, Reduction, arange, at_least, cast, full, put, reduce_by_label, take
+from xclust._backend.ops import (
+    COMBINE,
+    NEUTRAL,
+    Reduction,
+    arange,
+    at_least,
+    cast,
+    count_labels,
+    full,
+    reduce_by_label,
+    take,
+)
 from xclust._backend.tiles import map_rows
 from xclust._progress import progress_bar
 from xclust._rows.clustering import Clustering, open_clustering
 from xclust._rows.members import Batch, Members
 from xclust._rows.shards import Local, Shards
 from xclust._rows.validation import check_choice, check_metric
-from xclust.indices._search import least
+from xclust.indices._search import Candidates, least
 from xclust.indices.centroid import METRICS, ratio
 
 
@@ -59,37 +71,8 @@ def dunn(clustering: Clustering, *, between: str = "single", within: str = "diam
     clustering.check_defined("Dunn's index")
     with progress_bar("Dunn"):
         closest, widest = separation(clustering), spread(clustering) if clustering.wcss else 0.0
-    resolved = closest**2 > float(clustering.xp.min(clustering.noise_floor))
+    resolved = closest**2 > clustering.noise_floor
     return ratio(closest if resolved else 0.0, widest, "Dunn's index", "two perfectly tight clusters coincide")
-
-
-def _row_extremes(batch: Batch, masks: Shards, how: Reduction) -> Shards:
-    """Tables over (cluster, row) of the least distance, or minus the greatest, where the masks ask for it."""
-    sign = 1 if how == "min" else -1
-
-    def fill(table: Array, pairs: Pairs, values: Array) -> Array:
-        xp = namespace(table)
-        cells = xp.asarray(xp.reshape(table, (-1,)), copy=True)
-        return xp.reshape(put(cells, pairs.groups * table.shape[1] + pairs.rows, sign * values), table.shape)
-
-    tables = masks.map(lambda mask: full(mask.shape, math.inf, mask, namespace(mask).float64))
-    for pairs, values in batch.reduce(masks, how):
-        tables = tables.map(fill, pairs, values)
-    return tables
-
-
-def _cluster_table(batch: Batch, masks: Shards, how: Reduction) -> Array:
-    """A table over (cluster of the batch, cluster) of distances reduced over the rows that the masks hold."""
-    clustering, shape = batch.members.clustering, (len(batch.sizes), batch.members.clustering.k)
-    combine = getattr(clustering.xp, COMBINE[how])
-
-    def by_cell(values: Array, pairs: Pairs, codes: Array) -> Array:
-        return reduce_by_label(values, pairs.groups * shape[1] + take(codes, pairs.rows), math.prod(shape), how)
-
-    table = full(math.prod(shape), NEUTRAL[how], batch.centroids)
-    for pairs, values in batch.reduce(masks, how):
-        table = combine(table, values.reduce(by_cell, pairs, clustering.labels.codes, merge=combine))
-    return clustering.xp.reshape(table, shape)
 
 
 def _single(clustering: Clustering) -> float:
@@ -98,61 +81,75 @@ def _single(clustering: Clustering) -> float:
     So one row of the closest pair lies within half that pair's distance of the plane.
     """
 
-    def twice_margins(block: Block, codes: Array, squares: Array, own: Array, centroids: Array, gaps: Array) -> Array:
-        def measure(tile: slice) -> Array:
+    def near_planes(
+        block: Block, codes: Array, squares: Array, own: Array, centroids: Array, gaps: Array, best: float
+    ) -> Candidates:
+        def twice_margins(tile: slice) -> Array:
             lead = square_floors(block, tile, centroids) - cast(squares[tile], block.dtype)
             return block.xp.where(lead > 0, lead / take(narrow_gaps, codes[tile]).mT, 0.0)
 
         narrow_gaps, row_bytes = cast(gaps, block.dtype), 16 * centroids.shape[0] + 2 * block.n_features
-        return block.xp.where(own, math.inf, map_rows(measure, len(block), row_bytes, gaps, axis=1))
+        table = map_rows(twice_margins, len(block), row_bytes, gaps, axis=1)
+        return Candidates.where(~own & (table < best), table)
 
-    def floors(batch: Batch) -> Shards:
+    def candidates(batch: Batch, best: float) -> Shards:
         codes, gaps = clustering.labels.codes, distances(clustering.centroids, batch.centroids)
-        own = batch.own(codes)
-        return clustering.rows.blocks.map(twice_margins, codes, clustering.residuals, own, batch.centroids, gaps)
+        return clustering.rows.blocks.map(
+            near_planes, codes, clustering.residuals, batch.own(codes), batch.centroids, gaps, best
+        )
 
-    return least(clustering, floors, partial(_row_extremes, how="min"))
+    return least(clustering, candidates, lambda batch, pairs: batch.reduce(pairs, "min"))
 
 
 def _linkage(clustering: Clustering, how: Reduction) -> float:
     """The mean distance of two clusters is at least that of their centroids, the greatest at least the RMS one."""
-    xp, variances, numbers = clustering.xp, clustering.variances, arange(clustering.k, clustering.sizes)
+    xp, k, codes = clustering.xp, clustering.k, clustering.labels.codes
+    combine, numbers = getattr(xp, COMBINE[how]), arange(k, clustering.sizes)
 
-    def floors(batch: Batch) -> Shards:
+    def candidates(batch: Batch, best: float) -> Shards:
+        """Here a pair is a cluster of the batch and a later one."""
         squares = distances(batch.centroids, clustering.centroids) ** 2
         if how == "max":
-            squares += variances[batch.clusters][:, None] + variances
-        return Local([xp.where(numbers[batch.clusters][:, None] < numbers, xp.sqrt(squares), math.inf)])
+            squares += clustering.variances[batch.clusters][:, None] + clustering.variances
+        return Local([Candidates.where(numbers[batch.clusters][:, None] < numbers, xp.sqrt(squares))])
 
-    def measure(batch: Batch, masks: Any) -> Shards:
-        [wanted] = masks
-        table = _cluster_table(batch, clustering.labels.codes.map(lambda codes: take(wanted.mT, codes).mT), how)
-        if how == "sum":
-            table = table / (clustering.sizes[batch.clusters][:, None] * clustering.sizes)
-        return Local([xp.where(wanted, table, math.inf)])
+    def by_link(values: Array, pairs: Pairs, part: Array, n_links: int) -> Array:
+        return reduce_by_label(values, pairs.groups * k + take(part, pairs.rows), n_links, how)
 
-    return least(clustering, floors, measure)
+    def measure(batch: Batch, chosen: Shards) -> Shards:
+        [(others, clusters, _)], n_links = chosen.collect(lambda pairs: pairs), len(batch.sizes) * k
+        links, table = clusters * k + others, full(n_links, NEUTRAL[how], batch.centroids)
+        wanted = xp.reshape(count_labels(links, n_links) > 0, (-1, k))
+        for pairs in batch.portions(codes.map(lambda part: take(wanted.mT, part).mT)):
+            table = combine(table, batch.reduce(pairs, how).reduce(by_link, pairs, codes, n_links, merge=combine))
+        n_pairs = take(clustering.sizes[batch.clusters], clusters) * take(clustering.sizes, others)
+        return Local([take(table, links) / (n_pairs if how == "sum" else 1.0)])
+
+    return least(clustering, candidates, measure)
 
 
 def _diameter(clustering: Clustering) -> float:
     """Two rows are no farther apart than their distances to the centroid add up to."""
 
-    def minus_reach(squares: Array, codes: Array, own: Array, radii: Array) -> Array:
-        xp = namespace(squares)
-        return xp.where(own, -(xp.sqrt(squares) + take(radii, codes)), math.inf)
+    def minus_reach(pairs: Pairs, squares: Array, radii: Array) -> Candidates:
+        return Candidates(pairs, -(namespace(squares).sqrt(take(squares, pairs.rows)) + take(radii, pairs.groups)))
 
-    def floors(batch: Batch) -> Shards:
-        codes = clustering.labels.codes
-        return clustering.residuals.map(minus_reach, codes, batch.own(codes), clustering.radii)
+    def candidates(batch: Batch, best: float) -> Shards:
+        return batch.own_pairs().map(minus_reach, clustering.residuals, clustering.radii[batch.clusters])
 
-    return -least(clustering, floors, partial(_row_extremes, how="max"))
+    return -least(
+        clustering, candidates, lambda batch, pairs: batch.reduce(pairs, "max").map(operator.neg), cell_bytes=0
+    )
 
 
 def _mean_within(clustering: Clustering) -> float:
     xp, greatest = clustering.xp, 0.0
-    for batch in Members(clustering).batches():
-        sums, sizes = _cluster_table(batch, batch.own(clustering.labels.codes), "sum"), clustering.sizes[batch.clusters]
-        greatest = max(greatest, float(xp.max(xp.sum(sums, axis=1) / at_least(sizes * (sizes - 1), 1.0))))
+    for batch in Members(clustering).batches(cell_bytes=0):
+        pairs, sizes = batch.own_pairs(), clustering.sizes[batch.clusters]
+        sums = batch.reduce(pairs, "sum").reduce(
+            lambda values, own: reduce_by_label(values, own.groups, len(own.counts)), pairs
+        )
+        greatest = max(greatest, float(xp.max(sums / at_least(sizes * (sizes - 1), 1.0))))
     return greatest
 
 

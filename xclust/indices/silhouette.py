@@ -8,7 +8,7 @@ from xclust._backend.arrays import Array, namespace
 from xclust._backend.block import Block
 from xclust._backend.groups import Pairs
 from xclust._backend.ops import arange, cast, full, nonzero, reduce_by_label, reduce_runs, sort_labels, take
-from xclust._backend.tiles import join, map_rows
+from xclust._backend.tiles import few_rows, join, map_rows
 from xclust._progress import progress_bar
 from xclust._rows.clustering import Clustering, open_clustering
 from xclust._rows.members import Batch, Members
@@ -112,15 +112,19 @@ def _from_moments(clustering: Clustering, queries: _Queries) -> Shards:
 
 def _from_pairs(clustering: Clustering, queries: _Queries, p: int) -> Shards:
     """Sum distances to the own cluster and to every cluster that could be the nearest."""
-    prunes = p == 2 and clustering.n * len(queries.rows) > _LEAST_PAIRS and clustering.k > 2
+    prunes = (
+        p == 2
+        and clustering.n * len(queries.rows) > _LEAST_PAIRS * few_rows(clustering.sizes) ** 2
+        and clustering.k > 2
+    )
     ceilings = clustering.nearest_other(queries.rows, queries.codes, clustering.variances) if prunes else None
     means = queries.rows.layout.anchors.map(
         lambda rows: _Means(full(rows.shape, 0, rows), full(rows.shape, math.inf, rows))
     )
     for batch in Members(clustering, queries.rows).batches():
         first, sizes = batch.clusters.start, clustering.sizes[batch.clusters]
-        for pairs, sums in batch.reduce(_wanted(clustering, queries, batch, ceilings), "sum", p):
-            means = means.map(_include, queries.codes, pairs, sums, first, sizes)
+        for pairs in batch.portions(_wanted(clustering, queries, batch, ceilings)):
+            means = means.map(_include, queries.codes, pairs, batch.reduce(pairs, "sum", p), first, sizes)
     return means
 
 
@@ -130,8 +134,7 @@ def _wanted(clustering: Clustering, queries: _Queries, batch: Batch, ceilings: S
     if ceilings is None:
         return own.map(lambda mask: full(mask.shape, True, mask))
     moments = batch.centroids, clustering.variances[batch.clusters]
-    floors = clustering.noise_floor[batch.clusters]
-    spreads = [part.reduce(measure_spread, *moments, floors, batch.sizes) for part in batch.parts()]
+    spreads = [part.reduce(measure_spread, *moments, batch.sizes) for part in batch.parts()]
     masks = queries.rows.blocks.map(may_be_nearest, ceilings, *moments, sum(spreads[1:], spreads[0]))
     return masks.map(operator.or_, own)
 

@@ -12,7 +12,9 @@ from xclust._backend.sums import sum_by_label
 from xclust._backend.tiles import slices
 from xclust._progress import progress_bar, steps
 from xclust._rows.rows import Rows, open_rows
+from xclust._rows.shards import Shards
 from xclust._rows.validation import check_count, check_random_state
+from xclust.kmeans._lloyd import lloyd
 from xclust.kmeans._model import Model, Settings, check_enough_rows, import_centers, record_step, round_centers
 from xclust.kmeans._problem import Problem
 from xclust.kmeans._sampling import Sample, affordable, sample
@@ -92,7 +94,11 @@ class MiniBatchKMeans(Model):
         size = max(1024, 2 * settings.k) if self.batch_size is None else check_count("batch_size", self.batch_size)
         with open_rows(X, settings.metric) as rows, progress_bar("mini-batch K-Means"):
             problem = Problem.of(rows, sample_weight)
+            check_enough_rows(problem, settings.k)
             means, history, begin = self._start(problem, settings, rng), [], steps(settings.max_iter)
+            if not settings.init:
+                [centers] = _coreset(problem, settings.k, rng).collect(_revived, means.centers)
+                means = means._replace(centers=centers)
             n_rows = affordable(problem, _BATCHES * size, 2 * size)
             for n_iter in range(1, settings.max_iter + 1):
                 begin(n_iter - 1)
@@ -139,7 +145,7 @@ class MiniBatchKMeans(Model):
             )
             starts.append(refine_centers(problem, centers, rng) if refines else centers)
         if len(starts) > 1:
-            judge = sample(problem, affordable(problem, max(16 * k, 4096), 4 * k), rng)
+            judge = _coreset(problem, k, rng)
             [errors] = judge.collect(lambda drawn: [drawn.problem().assign(centers)[1] for centers in starts])
             starts = [starts[int(np.argmin(errors))]]
         return _Means(starts[0], full((k, rows.n_features + 1), 0, starts[0]))
@@ -163,6 +169,17 @@ class _Means(NamedTuple):
         sums = found + ((t + 1) / (t + 2) if forget else 1) * self.sums
         means = batch.project(sums[:, :-1] / sums[:, -1:])
         return _Means(xp.where(xp.isnan(means[:, :1]) | (found[:, -1:] == 0), centers, means), sums, t)
+
+
+def _coreset(problem: Problem, k: int, rng: np.random.Generator) -> Shards:
+    return sample(problem, affordable(problem, max(16 * k, 4096), 4 * k), rng)
+
+
+def _revived(drawn: Sample, centers: Array) -> Array:
+    """Given centres, after a few of Lloyd's iterations if any has no rows, since batches alone would never move it."""
+    problem = drawn.problem()
+    totals = _sums_by_nearest(drawn.block, drawn.weights, centers)[:, -1]
+    return centers if problem.rows.xp.all(totals > 0) else lloyd(problem, centers, 5, 0.0).centers
 
 
 def _sums_by_nearest(block: Block, weights: Array | None, centers: Array) -> Array:
