@@ -154,3 +154,10 @@ def test_a_sentinel_in_one_column_leaves_the_others_their_digits(backend, dtype,
     for metric in "sqeuclidean", "euclidean":
         values = backend.host(xclust.silhouette_samples(backend.array(X), labels, metric=metric))
         np.testing.assert_allclose(values, reference.silhouettes(X, labels, metric), atol=1e-5)
+
+
+@pytest.mark.parametrize("fill", [1e30, 9.97e36])
+def test_a_constant_column_changes_nothing(backend, fill):
+    X, labels = make("blobs", 600, 3, 3, "float64")
+    for score in xclust.wcss_score, xclust.calinski_harabasz_score, xclust.davies_bouldin_score, xclust.dunn_score:
+        assert score(backend.array(np.c_[X, np.full(600, fill)]), labels) == pytest.approx(score(X, labels), rel=1e-8)

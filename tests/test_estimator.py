@@ -2,6 +2,8 @@
 
 import io
 import pickle
+from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -29,8 +31,14 @@ class Checked(KMeans, ClusterMixin):
     """scikit-learn keeps its clustering checks for the heirs of its mixin."""
 
 
+class CheckedMiniBatch(xclust.MiniBatchKMeans, ClusterMixin):
+    pass
+
+
 with pytest.warns(UserWarning, match="does not inherit from"):
-    CHECKS = list(estimator_checks_generator(Checked(3, random_state=0)))
+    CHECKS = [
+        case for kind in (Checked, CheckedMiniBatch) for case in estimator_checks_generator(kind(3, random_state=0))
+    ]
 CHECKS = [(model, check) for model, check in CHECKS if check.func.__name__ not in EXCUSED]
 
 
@@ -158,3 +166,15 @@ def test_format_1_keeps_opening():
 def test_a_newer_format_is_refused():
     with pytest.raises(ValueError, match="newer xclust"):
         xclust.KMeans().__setstate__(KMeans().__getstate__() | {"format": 99})
+
+
+def test_a_copy_stays_on_its_device(backend):
+    model = KMeans(2, init=[[0], [9]]).fit(backend.column([0, 2, 10, 12]))
+    assert backend.host(deepcopy(model).cluster_centers_).tolist() == [[1], [11]]
+
+
+def test_the_stored_mini_batch_model_goes_on_learning():
+    model = pickle.loads((Path(__file__).parent / "data" / "minibatch_format_1.pickle").read_bytes())
+    assert model.partial_fit([[4], [14]]).cluster_centers_.tolist() == [[2], [12]]
+    with pytest.raises(ValueError, match="has changed"):
+        model.set_params(n_clusters=3).partial_fit([[4]])

@@ -280,3 +280,8 @@ def test_fewer_distinct_rows_than_clusters(backend, init, distinct, metric, dtyp
 def test_bad_arguments(backend, options, weights, cause):
     with pytest.raises(ValueError, match=cause):
         KMeans(**{"n_clusters": 2} | options).fit(backend.column([1, 2, 3]), sample_weight=weights)
+
+
+def test_rows_that_stay_survive_a_huge_one_leaving(backend):
+    model = xclust.KMeans(2, init=[[0.0], [2.5e20]]).fit(backend.column([0.1, 0.2, 0.3, 0.4, 1e20, 1.5e20]))
+    assert backend.host(model.cluster_centers_)[:, 0] == pytest.approx([0.25, 1.25e20])

@@ -11,6 +11,7 @@ import xclust
 from tests import reference
 from tests.calls import CALLS, SCORERS, assert_same
 from tests.datasets import make
+from xclust._rows.sources import open_source
 from xclust.indices import _search, silhouette
 from xclust.kmeans import _pruning
 
@@ -200,3 +201,22 @@ def test_shards_must_name_their_columns_alike():
     assert xclust.wcss_score(xclust.stream([frame, frame]), [0] * 4) == 8
     with pytest.raises(ValueError, match="Shard 1 has the columns"):
         xclust.stream([frame, frame[["b", "a"]]])
+
+
+def test_many_small_shards_are_read_together():
+    X, labels = make("blobs", 3000, 3, 4)
+    shards = xclust.stream(np.array_split(X, 1000))
+    assert len(open_source(shards).lengths) < 40
+    np.testing.assert_allclose(xclust.silhouette_samples(shards, labels), reference.silhouettes(X, labels), atol=1e-5)
+
+
+def test_seeding_many_centres_stays_within_the_budget():
+    X, _ = make("uniform", 6000, 3, 2)
+    with xclust.config_context(working_memory=2):
+        tracemalloc.start()
+        try:
+            xclust.KMeans(1500, refine=False, max_iter=1, random_state=0).fit(X)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert peak < 2 * 2**20 + 128 * len(X)

@@ -5,7 +5,7 @@ from types import ModuleType
 
 from xclust._config import config_context, get_config, set_config
 from xclust._rows.clustering import UndefinedIndexError
-from xclust._rows.sources import stream
+from xclust._rows.streams import stream
 from xclust.evaluation import compare, evaluate
 from xclust.indices.centroid import (
     calinski_harabasz_score,

@@ -60,6 +60,16 @@ def to_host(array: Array) -> np.ndarray:
     return np.from_dlpack(xp.asarray(array, device=xp.__array_namespace_info__().default_device()), device="cpu")
 
 
+def as_numpy(rows: Any) -> np.ndarray:
+    """`to_host` for anything that NumPy can read, array or not."""
+    return to_host(rows) if is_array(rows) else np.asarray(rows)
+
+
+def is_packed(array: np.ndarray) -> bool:
+    """Whether NumPy can gather rows from the array as it lies."""
+    return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+
+
 class Delivery:
     """A small array on its way to the host. While it `is_pending`, work queued after it does not delay it."""
 

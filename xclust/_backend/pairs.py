@@ -24,8 +24,10 @@ from xclust._backend.ops import (
     take,
     wide,
 )
+from xclust._backend.repeats import first_equal_rows, without_repeats
 from xclust._backend.tiles import few_rows, join, map_rows, map_tiles, similar_batches, slices, tile_bytes
 
+_LEAST_WORK = 2000  # distances for each row of the block
 _PAIR_COST = 48  # reading and centring a row for a pair costs about this many distances
 
 
@@ -36,6 +38,15 @@ def reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction,
     """
     if not pairs.rows.shape[0]:
         return full(0, 0, groups.centers)
+    # Looking for repeats costs a sort of the rows, so only where the pairs cost far more.
+    is_long = pairs.counts @ groups.sizes > _LEAST_WORK * few_rows(pairs.rows) * len(block)
+    if is_long and (firsts := first_equal_rows(block)) is not None:
+        distinct, position = without_repeats(pairs, firsts)
+        return take(_reduce_distances(block, distinct, groups, how, p), position)
+    return _reduce_distances(block, pairs, groups, how, p)
+
+
+def _reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float) -> Array:
     if block.is_fused:
         return fused.load("pairs").reduce_distances(block, pairs, groups, how, p)
     if pairs.counts @ (groups.sizes + _PAIR_COST) > 2 * len(block) * groups.sizes.sum() or len(block) <= 256 * few_rows(

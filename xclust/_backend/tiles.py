@@ -33,6 +33,16 @@ def slices(total: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, total)) for start in range(0, max(total, 1), step)]
 
 
+def pack(sizes: np.ndarray, capacity: int, most: int | None = None) -> list[slice]:
+    """Consecutive items in as few bins as hold them. An item over the capacity gets a bin to itself."""
+    ends, bins, start = np.cumsum(sizes), [], 0
+    while start < len(sizes):
+        stop = int(np.searchsorted(ends, ends[start] - sizes[start] + capacity, "right"))
+        bins.append(slice(start, min(max(stop, start + 1), start + (most or len(sizes)))))
+        start = bins[-1].stop
+    return bins
+
+
 def row_tiles(n_rows: int, row_bytes: int, like: Array) -> list[slice]:
     return slices(n_rows, tile_bytes(like) // max(row_bytes, 1))
 

@@ -11,7 +11,7 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from xclust._backend.arrays import HOST, Array, Place, for_computing, is_array, row_major, to_host
+from xclust._backend.arrays import HOST, Array, Place, as_numpy, for_computing, row_major
 from xclust._backend.threads import share_out, thread_team
 from xclust._backend.tiles import slices
 
@@ -42,7 +42,7 @@ def resolve_device(device: Any) -> Place:
 def fetch_ahead(reads: Iterable[Callable[[], Any]], place: Place) -> Iterator[Array]:
     """What each of `reads` returns, at `place`. Bound for a GPU, the next is read and sent on another thread."""
     if place.xp is np:
-        yield from (row_major(to_host(rows) if is_array(rows := read()) else np.asarray(rows)) for read in reads)
+        yield from (row_major(as_numpy(read())) for read in reads)
         return
     sender = _to_torch if array_api_compat.is_torch_namespace(place.xp) else _to_cupy
     send, claim = sender(place.device)
@@ -67,7 +67,7 @@ def _to_torch(device: Any) -> tuple[Callable[..., Array], Callable[[Array], Arra
             if isinstance(rows, torch.Tensor) and (rows.is_pinned() or rows.dtype == torch.bfloat16):
                 sent = rows.detach().to(device, non_blocking=True)
             else:
-                sent = _send_staged(to_host(rows) if is_array(rows) else np.asarray(rows), device)
+                sent = _send_staged(as_numpy(rows), device)
         side.synchronize()
         return sent
 
@@ -102,8 +102,7 @@ def _to_cupy(device: Any) -> tuple[Callable[..., Array], Callable[[Array], Array
     main = cupy.cuda.get_current_stream(device.id)
 
     def send(read: Callable[[], Any]) -> Array:
-        rows = read()
-        rows = np.ascontiguousarray(row_major(to_host(rows) if is_array(rows) else np.asarray(rows)))
+        rows = np.ascontiguousarray(row_major(as_numpy(read())))
         with device, main:
             sent, side = cupy.empty(rows.shape, rows.dtype), cupy.cuda.Stream(non_blocking=True)
             side.wait_event(main.record())  # queued kernels may still read the memory's last contents

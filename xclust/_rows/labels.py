@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._backend.arrays import Array, from_host, is_array, is_dask, is_sparse, namespace, to_host
-from xclust._backend.ops import cast, count_labels, nonzero, take, wide
+from xclust._backend.ops import cast, count_labels, nonzero, sort_labels, take, wide
 from xclust._rows.layout import Layout
-from xclust._rows.shards import Shards
+from xclust._rows.shards import Local, Shards
 from xclust._rows.validation import as_vector, check_unmasked
 
 
@@ -39,6 +39,18 @@ class Labels(NamedTuple):
         renumbered = np.cumsum(sizes > 0) - 1
         codes = codes.map(lambda part: take(from_host(renumbered, part), part))
         return Labels(codes, self.values[sizes > 0], sizes[sizes > 0])
+
+    def sample(self, draws: np.ndarray, rng: np.random.Generator) -> Shards:
+        """Positions in each block of `draws[c]` distinct rows of every cluster c, whatever the sizes of the blocks."""
+        codes, k = self.codes, len(self.sizes)
+        ranks = np.concatenate([rng.choice(size, n, replace=False) for size, n in zip(self.sizes, draws, strict=True)])
+        owners = np.repeat(np.arange(k), draws)
+        positions = []
+        for counts in codes.collect(lambda part: to_host(count_labels(part, k))):
+            here = (ranks >= 0) & (ranks < counts[owners])
+            positions.append(((np.cumsum(counts) - counts)[owners] + ranks)[here])
+            ranks = ranks - counts[owners]
+        return codes.map(lambda part, chosen: take(sort_labels(part, k), from_host(chosen, part)), Local(positions))
 
 
 class RawLabels(NamedTuple):

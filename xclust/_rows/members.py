@@ -12,23 +12,13 @@ from xclust._backend.groups import Groups, Pairs
 from xclust._backend.ops import COMBINE, Reduction, arange, squared_norms, take
 from xclust._backend.pairs import reduce_distances
 from xclust._backend.sums import Runs
-from xclust._backend.tiles import join, map_rows
+from xclust._backend.tiles import join, map_rows, pack
 from xclust._progress import steps
 from xclust._rows.clustering import Clustering
 from xclust._rows.rows import Rows
 from xclust._rows.shards import Local, Shards
 
 _PAIR_BYTES = 128  # for a listed pair, with all that is computed from it
-
-
-def pack(sizes: np.ndarray, capacity: int, most: int | None = None) -> list[slice]:
-    """Consecutive items in as few bins as hold them. An item over the capacity gets a bin to itself."""
-    ends, bins, start = np.cumsum(sizes), [], 0
-    while start < len(sizes):
-        stop = int(np.searchsorted(ends, ends[start] - sizes[start] + capacity, "right"))
-        bins.append(slice(start, min(max(stop, start + 1), start + (most or len(sizes)))))
-        start = bins[-1].stop
-    return bins
 
 
 class Members:

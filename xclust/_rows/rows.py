@@ -14,6 +14,7 @@ from xclust._backend.block import Block
 from xclust._backend.nearest import prepare_nearest
 from xclust._backend.ops import cast, full, nonzero, squared_norms, take, wide
 from xclust._backend.sums import squared_residuals
+from xclust._backend.tiles import tile_bytes
 from xclust._rows.layout import Layout
 from xclust._rows.shards import Local, Shards
 from xclust._rows.sources import Source, open_source
@@ -122,10 +123,11 @@ def _validate(source: Source, metric: str, for_nearest: bool, first_row: int = 0
 def _choose_origin(data: Array, is_narrow: bool, is_unit: bool) -> Array | None:
     """The mean of a few rows, if it lies far enough from zero that products of uncentred rows would lose digits."""
     xp = namespace(data)
-    rows = wide(data[:: data.shape[0] // 256 + 1, :])
+    count = min(256, max(4, tile_bytes(data) // (8 * data.shape[1])))
+    rows = wide(data[:: data.shape[0] // count + 1, :])
     if is_unit:
         rows = rows / xp.sqrt(squared_norms(rows))[:, None]
-    mean = xp.mean(rows, axis=0)
+    mean = rows[0, :] + xp.mean(rows - rows[0, :], axis=0)  # exact in a constant column
     squares = to_host(squared_norms(xp.concat([mean[None, :], rows])))
     offset, variance = squares[0], squares[1:].mean() - squares[0]
     # The kernels centre for free and, in half precision, have few digits to lose.

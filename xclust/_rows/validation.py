@@ -69,6 +69,8 @@ def as_numbers(values: Any, name: str) -> Array:
         check_real(values.dtype, name)
     elif namespace(values).isdtype(values.dtype, "complex floating"):
         check_real(np.dtype(complex), name)
+    elif "float8" in str(values.dtype):
+        raise ValueError(f"{name} has the type {values.dtype}, which has no arithmetic. Convert it to float16.")
     return values
 
 

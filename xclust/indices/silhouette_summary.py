@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from xclust._backend.arrays import from_host, to_host
-from xclust._backend.ops import count_labels, sort_labels, take
+from xclust._backend.arrays import to_host
+from xclust._backend.ops import take
 from xclust._rows.clustering import Clustering, open_clustering
-from xclust._rows.shards import Local, Shards
 from xclust._rows.validation import check_choice, check_count, check_metric, check_number, check_random_state
 from xclust.indices.silhouette import METRICS, silhouettes
 
@@ -133,7 +132,7 @@ def _estimate(
     clustering.check_defined("The silhouette")
     sizes, weights, k = clustering.labels.sizes, _weights(clustering, average), clustering.k
     draws = np.minimum(np.maximum(np.rint(sample_size * weights), _LEAST_DRAWS[average]), sizes).astype(np.int64)
-    index = _sample(clustering, sizes if sample_size >= clustering.n else draws, rng)
+    index = clustering.labels.sample(sizes if sample_size >= clustering.n else draws, rng)
     picked = silhouettes(clustering, metric, index).collect(
         lambda values, codes, rows: (to_host(values), to_host(take(codes, rows))), clustering.labels.codes, index
     )
@@ -170,18 +169,3 @@ def _interval(mean: Any, variance: Any, third: Any, freedom: Any, unseen: Any, r
     below = np.maximum(margin + np.maximum(-skew, 0), strays * (1 + mean))
     above = np.maximum(margin + np.maximum(skew, 0), strays * (1 - mean))
     return mean - below, mean + above
-
-
-def _sample(clustering: Clustering, draws: np.ndarray, rng: np.random.Generator) -> Shards:
-    """Positions in each block of `draws[c]` distinct rows of every cluster c, whatever the sizes of the blocks."""
-    codes, k = clustering.labels.codes, clustering.k
-    ranks = np.concatenate(
-        [rng.choice(size, n, replace=False) for size, n in zip(clustering.labels.sizes, draws, strict=True)]
-    )
-    owners = np.repeat(np.arange(k), draws)
-    positions = []
-    for counts in codes.collect(lambda part: to_host(count_labels(part, k))):
-        here = (ranks >= 0) & (ranks < counts[owners])
-        positions.append(((np.cumsum(counts) - counts)[owners] + ranks)[here])
-        ranks = ranks - counts[owners]
-    return codes.map(lambda part, chosen: take(sort_labels(part, k), from_host(chosen, part)), Local(positions))

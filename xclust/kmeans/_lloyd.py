@@ -33,8 +33,6 @@ def lloyd(
     `observe` sees each iteration's labels and the centres updated from them. `finish` may round the last centres.
     """
     xp, blocks, weights = problem.rows.xp, problem.rows.blocks, problem.weights
-    # Sums are updated from the rows that moved, unless what stays could drown in the rounding of what left.
-    always_afresh = problem.total_weight > 1e5 * problem.least_weight * problem.n_weighted
     begin, converged = steps(max_iter), False
 
     state, sums = blocks.scan(_first_step, weights, centers)
@@ -43,6 +41,7 @@ def lloyd(
     threshold = tol * max(variance, 0.0) / problem.rows.n_features
 
     def advance(update: _Update, afresh: bool) -> tuple[Shards, Array]:
+        """Sums are updated from the rows that moved, unless `afresh`."""
         moved, change = blocks.scan(_step, state, weights, update.centers, update.squared_shifts, afresh)
         return moved, change if afresh else sums + change
 
@@ -51,7 +50,7 @@ def lloyd(
         update = _update(problem, sums, centers)
         # A GPU would idle while the host waits for the report, so bet on an ordinary step and queue it now.
         is_idle = update.report.is_pending and len(blocks) == 1 and n_iter < max_iter
-        ahead = advance(update, always_afresh) if is_idle else None
+        ahead = advance(update, problem.is_lopsided) if is_idle else None
         shift, n_empty = update.report.wait()
         refilled = _refill(problem, sums, centers, state.map(Assignment.labels)) if n_empty else None
         if refilled is not None:
@@ -61,7 +60,7 @@ def lloyd(
         converged = refilled is None and bool(shift <= threshold)  # with no row moved, the shift is exactly 0
         if converged or n_iter == max_iter:
             break
-        (state, sums), centers = ahead or advance(update, always_afresh or refilled is not None), update.centers
+        (state, sums), centers = ahead or advance(update, problem.is_lopsided or refilled is not None), update.centers
 
     last = finish(update.centers)
     labels = blocks.map(reassign, state, last, squared_norms(last - centers)).map(Assignment.labels)

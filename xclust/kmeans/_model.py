@@ -1,5 +1,6 @@
 """What every fitted K-Means model can do, and the conventions of scikit-learn, without depending on it."""
 
+import copy
 import inspect
 import sys
 from abc import ABC, abstractmethod
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from xclust._backend.arrays import Array, is_dask, to_host
+from xclust._backend.arrays import Array, is_dask
 from xclust._backend.distances import distances
 from xclust._backend.nearest import nearest
 from xclust._backend.ops import cast, squared_norms
@@ -19,6 +20,7 @@ from xclust._rows.shards import Shards
 from xclust._rows.validation import as_numbers, check_choice, check_count, check_metric, check_number
 from xclust.kmeans import _pickling
 from xclust.kmeans._problem import Problem
+from xclust.kmeans._units import import_centers, inertia
 
 
 class Settings(NamedTuple):
@@ -169,6 +171,12 @@ class Model(ABC):
 
         return Tags("clusterer", TargetTags(required=False), TransformerTags(preserves_dtype=["float64", "float32"]))
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Unlike a pickle, a copy keeps its arrays on their device."""
+        twin = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
     def __getstate__(self) -> dict[str, Any]:
         return _pickling.pack(vars(self))
 
@@ -185,38 +193,6 @@ def check_enough_rows(problem: Problem, k: int) -> None:
     if problem.n_weighted < k:
         note = "" if problem.n_weighted == len(problem.rows) else ", counting only rows with a positive weight"
         raise ValueError(f"n_samples={problem.n_weighted} should be >= n_clusters={k}{note}.")
-
-
-def inertia(rows: Rows, error: float) -> float:
-    """Between unit rows, 1 - cosine is half the squared distance."""
-    return error / 2 if rows.is_unit else error
-
-
-def import_centers(rows: Rows, centers: Array, name: str) -> Array:
-    """Centres as the user sees them, in the coordinates of the blocks."""
-    xp = rows.xp
-    centers = rows.layout.place.adopt(centers, xp.float64)
-    squares = squared_norms(centers)
-    valid = (squares < 1e200) & (squares > 0) if rows.is_unit else squares < 1e200
-    if not bool(xp.all(valid)):
-        row = int(np.argmin(to_host(valid)))
-        cause = (
-            "has zero length, so its cosine is undefined" if squares[row] == 0 else "has NaN, infinity or a huge value"
-        )
-        raise ValueError(f"Row {row} of {name} {cause}.")
-    centers = centers / xp.sqrt(squares)[:, None] if rows.is_unit else centers
-    return centers if rows.origin is None else centers - rows.origin
-
-
-def round_centers(rows: Rows, centers: Array) -> Array:
-    """Centres in the coordinates of the blocks, as the user will see them."""
-    return cast(centers if rows.origin is None else centers + rows.origin, rows.result_dtype)
-
-
-def record_step(problem: Problem, labels: Shards, centers: Array) -> _pickling.Step:
-    rows = problem.rows
-    shown = rows.layout.home.adopt(round_centers(rows, centers))
-    return _pickling.Step(rows.layout.export(labels), shown, inertia(rows, problem.error(centers, labels)))
 
 
 def _fitted_centers(rows: Rows, centers: Array, model: str) -> Array:

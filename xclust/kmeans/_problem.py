@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from xclust._backend.arrays import Array, namespace
+from xclust._backend.arrays import Array, namespace, to_host
 from xclust._backend.block import Block
 from xclust._backend.nearest import nearest
 from xclust._backend.ops import full, nonzero, squared_norms, take, wide
@@ -53,6 +53,18 @@ class Problem:
     def total_square(self) -> float:
         """The weighted sum of the rows' squared lengths."""
         return float(self.rows.layout.anchors.reduce(weighted_sum, self.weights))
+
+    @cached_property
+    def is_lopsided(self) -> bool:
+        """Whether some rows are so heavy or so long that taking one out of a sum could erase the rest."""
+
+        def log_norms(norms: Array) -> Array:
+            xp, some = namespace(norms), norms[:: norms.shape[0] // 1024 + 1]
+            return xp.stack([xp.sum(xp.log(xp.where(some > 0, some, 1.0))), xp.sum(wide(some > 0))])
+
+        total, count = to_host(self.rows.layout.anchors.reduce(log_norms)).tolist()
+        typical = math.exp(total / max(count, 1)) * self.total_weight / self.n_weighted
+        return self.total_weight > 1e5 * self.least_weight * self.n_weighted or self.total_square > 1e14 * typical
 
     def project(self, means: Array) -> Array:
         """The best centres for clusters with these means: under cosine, their directions, or NaN if they have none."""

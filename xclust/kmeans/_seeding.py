@@ -1,7 +1,7 @@
 """Where the centres start."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from xclust._backend.arrays import Array, from_host, namespace
 from xclust._backend.distances import squared_distances
 from xclust._backend.ops import arange, cast, full, matmul, nonzero, take, wide
-from xclust._backend.tiles import join, map_rows, map_tiles, row_tiles
+from xclust._backend.tiles import each_tile, join, map_rows, row_tiles, tile_bytes
 from xclust.kmeans._problem import Problem, weigh
 from xclust.kmeans._sampling import Sample, draw
 
@@ -26,7 +26,7 @@ def random_rows(problem: Problem, k: int, rng: np.random.Generator) -> Array:
 
 
 def kmeans_plus_plus(sample: Sample, k: int, trials: int, seed: int) -> Array:
-    """Greedy k-means++ (Arthur and Vassilvitskii 2007) in O(log k) rounds, each of which adds several centres.
+    """Greedy k-means++ (Arthur and Vassilvitskii 2007) in rounds, each of which adds many centres.
 
     Every new centre is the best of `trials` rows drawn in proportion to their squared distance from those so far.
     """
@@ -34,6 +34,7 @@ def kmeans_plus_plus(sample: Sample, k: int, trials: int, seed: int) -> Array:
     weights = full(len(block), 1, block.norms) if sample.weights is None else sample.weights / xp.max(sample.weights)
     rows = map_rows(block.read, len(block), 8 * block.n_features, weights)
     pool = _Pool(rows, cast(block.norms, block.dtype), cast(weights, block.dtype), full(len(block), math.inf, rows))
+    most = max(16, tile_bytes(rows) // (512 * trials))  # more candidates would leave a tile too few rows
     chosen, count = [draw(weights, rng.random(1))], 1
     while count < k:
         pool = pool.with_centers(chosen[-1])
@@ -42,7 +43,7 @@ def kmeans_plus_plus(sample: Sample, k: int, trials: int, seed: int) -> Array:
             chosen.append(draw(weights, rng.random(k - count)))
             break
         # Small rounds at first, when one centre changes much, and at last, when few groups are left to find.
-        size = max(1, min(count // 2, (k - count) // 2))
+        size = max(1, min(count // 2, (k - count) // 2, most))
         candidates = draw(masses, rng.random(size * trials))
         errors = xp.reshape(pool.errors_with(candidates), (size, trials))
         winners = take(candidates, xp.argmin(errors, axis=1) + trials * arange(size, errors))
@@ -59,18 +60,19 @@ class _Pool(NamedTuple):
     weights: Array
     closest: Array  # the squared distance to the nearest centre so far
 
-    def _map_tables(self, function: Callable[[Array, slice], Array], index: Array) -> list[Array]:
+    def _map_tables(self, function: Callable[[Array, slice], Array], index: Array) -> Iterator[Array]:
         """A function of the squared distances from the rows at `index` to each tile of rows."""
         points, (n, width) = take(self.rows, index), self.rows.shape
 
         def apply(tile: slice) -> Array:
             return function(squared_distances(points, self.rows[tile, :], self.norms[tile]), tile)
 
-        return map_tiles(apply, row_tiles(n, 4 * index.shape[0] + 2 * width, points), points)
+        tiles = row_tiles(n, 4 * index.shape[0] + 2 * width, points)
+        return each_tile(apply, tiles, 8 * index.shape[0], points)
 
     def with_centers(self, index: Array) -> "_Pool":
         xp = namespace(index)
-        nearest = join(self._map_tables(lambda table, _: xp.min(table, axis=0), index))
+        nearest = join(list(self._map_tables(lambda table, _: xp.min(table, axis=0), index)))
         return self._replace(closest=xp.minimum(self.closest, nearest))
 
     def errors_with(self, index: Array) -> Array:
@@ -79,8 +81,7 @@ class _Pool(NamedTuple):
         def partial_errors(table: Array, tile: slice) -> Array:
             return wide(matmul(namespace(table).minimum(table, self.closest[tile]), self.weights[tile]))
 
-        first, *rest = self._map_tables(partial_errors, index)
-        return sum(rest, first)
+        return sum(self._map_tables(partial_errors, index))
 
     def thinned(self, winners: Array) -> Array:
         """The winners, less those whose squared distance an earlier one of the same round has halved."""

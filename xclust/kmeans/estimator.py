@@ -12,10 +12,11 @@ from xclust._rows.rows import Rows, open_rows
 from xclust._rows.shards import Shards
 from xclust._rows.validation import check_random_state
 from xclust.kmeans._lloyd import Run, lloyd
-from xclust.kmeans._model import Model, Settings, check_enough_rows, import_centers, record_step, round_centers
+from xclust.kmeans._model import Model, Settings, check_enough_rows
 from xclust.kmeans._pickling import Step
 from xclust.kmeans._problem import Problem
 from xclust.kmeans._start import refine_centers, seed_centers
+from xclust.kmeans._units import import_centers, record_step, round_centers
 
 
 class KMeans(Model):
@@ -96,14 +97,14 @@ class KMeans(Model):
             self._fit_rows(X, rows, sample_weight)
         return self
 
-    def _fit_rows(self, X: Any, rows: Rows, sample_weight: Any = None) -> Shards:
-        """Fit to the open rows of X, and return the labels."""
+    def _fit_rows(self, X: Any, rows: Rows, sample_weight: Any = None) -> None:
+        """Fit to the rows of X, which are open already."""
         settings, rng = self._settings(), check_random_state(self.random_state)
         problem = Problem.of(rows, sample_weight)
         check_enough_rows(problem, settings.k)
         with progress_bar("K-Means"):
             begin = steps(settings.n_init)
-            runs = (begin(number) or self._run(problem, settings, rng) for number in range(settings.n_init))
+            runs = (self._run(problem, settings, rng) for _ in map(begin, range(settings.n_init)))
             error, centers, run, self.history_ = min(runs, key=lambda result: result[0])
         self._store(X, rows, centers, run.labels, error)
         self.n_iter_, self.converged_ = run.n_iter, run.converged
@@ -111,7 +112,6 @@ class KMeans(Model):
         if run.converged and used < settings.k:
             message = f"Only {used} of the {settings.k} clusters have rows, because X has too few distinct ones."
             warnings.warn(message, stacklevel=3)
-        return run.labels
 
     def _run(
         self, problem: Problem, settings: Settings, rng: np.random.Generator

@@ -15,10 +15,11 @@ from xclust._rows.rows import Rows, open_rows
 from xclust._rows.shards import Shards
 from xclust._rows.validation import check_count, check_random_state
 from xclust.kmeans._lloyd import lloyd
-from xclust.kmeans._model import Model, Settings, check_enough_rows, import_centers, record_step, round_centers
+from xclust.kmeans._model import Model, Settings, check_enough_rows
 from xclust.kmeans._problem import Problem
 from xclust.kmeans._sampling import Sample, affordable, sample
 from xclust.kmeans._start import refine_centers, seed_centers
+from xclust.kmeans._units import import_centers, record_step, round_centers
 
 _BATCHES = 32  # in a round, whose rows are drawn together
 _ROWS_EACH = 256  # for each cluster, before `fit` may stop short of a pass
@@ -124,6 +125,10 @@ class MiniBatchKMeans(Model):
                 self._keep(X, problem, start.absorb(problem))
             self.n_iter_ = 1
         else:
+            if (settings.k, settings.metric) != (self.cluster_centers_.shape[0], self._metric):
+                raise ValueError(
+                    "n_clusters or metric has changed since the first batch. Call fit, or use a new model."
+                )
             with self._open(X) as (rows, centers):
                 problem, sums = Problem.of(rows, sample_weight), rows.layout.place.adopt(self._sums)
                 self._keep(X, problem, _Means(centers, _translated(sums, rows, -1)).absorb(problem))

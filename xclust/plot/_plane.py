@@ -10,7 +10,6 @@ from xclust._backend.ops import squared_norms, take
 from xclust._backend.tiles import join
 from xclust._rows.clustering import Clustering
 from xclust._rows.shards import Shards
-from xclust.indices.silhouette_summary import _sample
 
 _LEAST_DRAWS = 20  # from each cluster, while the budget lasts
 _SUBSPACE = 24  # directions to iterate on; with no more columns than this, the components are exact
@@ -34,7 +33,7 @@ class Plane:
         rows, sizes, rng = clustering.rows, clustering.labels.sizes, np.random.default_rng(0)
         d = rows.n_features
         draws = _draws(sizes, min(n_points, memory_budget(rows.like) // (64 * d)))
-        index = _sample(clustering, draws, rng)
+        index = clustering.labels.sample(draws, rng)
         sample = join(rows.subset(index).blocks.collect(_read))
         if d > 2:
             # Small clusters are oversampled, so each row weighs as much as the rows that it stands for.
