@@ -21,7 +21,7 @@ def launch_all(width, k):
     listed = Pairs(index, index, np.array([256]))
     table = torch.zeros(2, k)
     nearest.nearest_among(block, centers, index.view(2, 128), table > 0, vector, index, vector, table)
-    nearest.nearest(block, centers, centers[:, 0], index)
+    nearest.screen(block, centers, centers[:, 0], index)()
     pairs._products(block, listed, groups, "sum")
     if width == 384:
         rows.squared_residuals(block, centers, index)

@@ -16,7 +16,9 @@ EMBEDDINGS_FIGURES = ["embeddings_clusters.png", "embeddings_selection.png", "em
 def run(example, directory, figures, *args):
     """What the example prints, having checked that it saves these figures and that they are not blank."""
     command = [sys.executable, ROOT / "examples" / example, *args]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(ROOT), *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
+    }
     result = subprocess.run(command, cwd=directory, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert sorted(path.name for path in directory.glob("*.png")) == figures

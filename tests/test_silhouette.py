@@ -69,6 +69,8 @@ def test_pruning_starts_by_itself_and_spares_pairs(backend, monkeypatch, kind):
         return masks
 
     monkeypatch.setattr(silhouette, "_wanted", counting)
+    for module in silhouette, pairs:  # a GPU takes these routes only on far more rows
+        monkeypatch.setattr(module, "few_rows", lambda like: 1)
     check(backend, *make(kind, 1600, 24, 10))
     assert 2 * 1600 <= sum(counts) < 5 * 1600
 

@@ -99,8 +99,8 @@ def _bad_label(name: str, value: Any, row: int) -> ValueError:
     return ValueError(f"{name} has the value {value!r} in row {row}. Labels are whole numbers, booleans or strings.")
 
 
-def encode_labels(raw: RawLabels, layout: Layout, name: str = "labels", against: str = "X") -> Labels:
-    parts, tallies = layout.split(raw.vector, name, against).scan(_tally, layout.starts, name)
+def encode_labels(raw: RawLabels, layout: Layout, name: str = "labels") -> Labels:
+    parts, tallies = layout.split(raw.vector, name).scan(_tally, layout.starts, name)
     (distinct, sizes), kind = merge_counts([tally[:2] for tally in tallies]), tallies[0][2]
     values = distinct.astype(kind) if raw.names is None else raw.names[distinct]
     codes = parts.map(_encode, distinct)
@@ -115,19 +115,17 @@ def _is_compact(span: int, n: int) -> bool:
     return span <= 4 * n + 1024
 
 
-def count_distinct(values: Array) -> tuple[Array, Array]:
-    """The distinct values of an int64 vector in ascending order, and how often each occurs."""
+def count_distinct(values: Array) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values of an int64 vector in ascending order, and how often each occurs, counted on its device."""
     xp, n = namespace(values), values.shape[0]
-    if not n:
-        return values, values
-    low, high = to_host(xp.stack([xp.min(values), xp.max(values)])).tolist()
+    low, high = to_host(xp.stack([xp.min(values), xp.max(values)])).tolist() if n else (0, 0)
     if _is_compact(high - low, n):
-        counts = count_labels(values - low if low else values, high - low + 1)
-        present = nonzero(counts > 0)
-        return present + low, take(counts, present)
+        counts = to_host(count_labels(values - low if low else values, high - low + 1))
+        present = np.flatnonzero(counts > 0)
+        return present + low, counts[present]
     values = xp.sort(values, stable=False)
     ends = xp.concat([nonzero(values[1:] != values[:-1]), from_host([n - 1], values)])
-    return take(values, ends), ends - xp.concat([from_host([-1], values), ends[:-1]])
+    return to_host(take(values, ends)), np.diff(to_host(ends), prepend=-1)
 
 
 def merge_counts(parts: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
@@ -151,8 +149,7 @@ def _tally(labels: Array, start: int, name: str) -> tuple[Array, list[tuple[np.n
         if odd.shape[0]:
             raise _bad_label(name, float(labels[int(odd[0])]), start + int(odd[0]))
     labels = cast(labels, xp.int64)
-    distinct, counts = count_distinct(labels)
-    return labels, [(to_host(distinct), to_host(counts), kind)]
+    return labels, [(*count_distinct(labels), kind)]
 
 
 def _encode(labels: Array, distinct: np.ndarray) -> Array:

@@ -45,16 +45,14 @@ class Layout:
     def place(self) -> Place:
         return Place.of(self.like)
 
-    def split(self, vector: Array, name: str, against: str = "X") -> Shards:
+    def split(self, vector: Array, name: str) -> Shards:
         """A vector from any library or device, cut into one piece for each block."""
         if is_dask(vector):
             from xclust._rows.remote import Remote, with_known_chunks
 
             vector = with_known_chunks(vector)
         if vector.shape[0] != self.n_rows:
-            raise ValueError(
-                f"{name} has {vector.shape[0]} values but {against} has {self.n_rows} rows; they must match."
-            )
+            raise ValueError(f"{name} has {vector.shape[0]} values but X has {self.n_rows} rows; they must match.")
         if is_dask(vector) and not isinstance(self.anchors, Local):
             return self.anchors.map(beside, Remote.of(vector.rechunk((self.lengths,)), for_computing))
         vector = vector.compute() if is_dask(vector) else vector

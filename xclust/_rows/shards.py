@@ -14,11 +14,6 @@ from typing import Any
 Function = Callable[..., Any]
 
 
-def add_each(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A merge that adds tuples item by item."""
-    return tuple(map(operator.add, first, second))
-
-
 class Shards(ABC):
     """Every method calls `function(value, *args)` for each block.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xclust._backend.arrays import Array, Place, is_dask, on_gpu, to_host
+from xclust._backend.arrays import Array, Place, is_dask, on_gpu
 from xclust._rows.labels import Labels, count_distinct, encode_labels, merge_counts, read_labels
 from xclust._rows.layout import Layout
 
@@ -85,5 +85,4 @@ class Contingency:
 
 
 def _count_cells(classes: Array, clusters: Array, n_clusters: int) -> tuple[np.ndarray, np.ndarray]:
-    cells, counts = count_distinct(classes * n_clusters + clusters)
-    return to_host(cells), to_host(counts)
+    return count_distinct(classes * n_clusters + clusters)

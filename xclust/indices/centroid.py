@@ -70,7 +70,8 @@ def calinski_harabasz(clustering: Clustering) -> float:
     clustering.check_defined("Calinski-Harabasz")
     n, k, xp = clustering.n, clustering.k, clustering.xp
     squares = squared_norms(clustering.centroids - clustering.mean)
-    between = float(xp.sum(clustering.sizes * xp.where(squares > clustering.noise_floor, squares, 0.0)))
+    between = float(xp.sum(clustering.sizes * squares))
+    between = between if between > n * clustering.noise_floor else 0.0
     return ratio(between / (k - 1), clustering.wcss / (n - k), "Calinski-Harabasz", "all rows are equal")
 
 

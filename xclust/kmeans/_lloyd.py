@@ -14,7 +14,8 @@ from xclust.kmeans._pruning import Assignment, assign, reassign, sort_if_due
 
 
 class Run(NamedTuple):
-    centers: Array
+    means: Array  # from the last update
+    centers: Array  # those, after `finish`
     labels: Shards  # of the nearest among `centers`
     n_iter: int
     converged: bool
@@ -49,8 +50,8 @@ def lloyd(
         begin(n_iter - 1)
         update = _update(problem, sums, centers)
         # A GPU would idle while the host waits for the report, so bet on an ordinary step and queue it now.
-        is_idle = update.report.is_pending and len(blocks) == 1 and n_iter < max_iter
-        ahead = advance(update, problem.is_lopsided) if is_idle else None
+        runs_ahead = update.report.is_pending and len(blocks) == 1 and n_iter < max_iter
+        ahead = advance(update, problem.is_lopsided) if runs_ahead else None
         shift, n_empty = update.report.wait()
         refilled = _refill(problem, sums, centers, state.map(Assignment.labels)) if n_empty else None
         if refilled is not None:
@@ -64,7 +65,7 @@ def lloyd(
 
     last = finish(update.centers)
     labels = blocks.map(reassign, state, last, squared_norms(last - centers)).map(Assignment.labels)
-    return Run(last, labels, n_iter, converged)
+    return Run(update.centers, last, labels, n_iter, converged)
 
 
 def _first_step(block: Block, weights: Array | None, centers: Array) -> tuple[Assignment, Array]:

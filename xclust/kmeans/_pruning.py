@@ -15,8 +15,9 @@ from typing import NamedTuple
 from xclust._backend.arrays import Array, memory_budget
 from xclust._backend.block import Block
 from xclust._backend.distances import square_floors
-from xclust._backend.nearest import MARGIN, TILE_ROWS, Nearest, candidates_pay, nearest, nearest_among
+from xclust._backend.nearest import TILE_ROWS, candidates_pay, nearest, nearest_among
 from xclust._backend.ops import at_least, cast, extreme, flat, full, put, squared_norms, take, wide
+from xclust._backend.screen import MARGIN, Nearest
 from xclust._backend.tiles import map_rows
 
 _SORT_AT = (2, 12, 36, 100)  # updates; sorting forgets the slack, which with many columns costs one unpruned pass

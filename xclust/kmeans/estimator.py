@@ -36,7 +36,7 @@ class KMeans(Model):
     metric : {"euclidean", "cosine"}
         Under "cosine" rows count by direction and centres have unit length.
     refine : "auto" or bool
-        Before the run, move the least useful centres to where the error is largest, for as long as that pays.
+        Before the run, move the least useful centres to where they lower the error most, for as long as that pays.
         "auto" is on for ``init="k-means++"``.
     keep_history : bool
     random_state : None, int or NumPy generator
@@ -105,31 +105,29 @@ class KMeans(Model):
         with progress_bar("K-Means"):
             begin = steps(settings.n_init)
             runs = (self._run(problem, settings, rng) for _ in map(begin, range(settings.n_init)))
-            error, centers, run, self.history_ = min(runs, key=lambda result: result[0])
-        self._store(X, rows, centers, run.labels, error)
+            error, run, self.history_ = min(runs, key=lambda result: result[0])
+        self._store(X, rows, round_centers(rows, run.means), run.labels, error)
         self.n_iter_, self.converged_ = run.n_iter, run.converged
         used = int(rows.xp.count_nonzero(run.labels.reduce(count_labels, settings.k)))
         if run.converged and used < settings.k:
-            message = f"Only {used} of the {settings.k} clusters have rows, because X has too few distinct ones."
+            message = f"Only {used} of the {settings.k} clusters have rows. X may have too few distinct ones."
             warnings.warn(message, stacklevel=3)
 
     def _run(
         self, problem: Problem, settings: Settings, rng: np.random.Generator
-    ) -> tuple[float, Array, Run, list[Step] | None]:
+    ) -> tuple[float, Run, list[Step] | None]:
         rows, k = problem.rows, settings.k
         centers = seed_centers(problem, k, settings.init, rng) if settings.init else self._given_centers(rows, k)
         if settings.refine:
             centers = refine_centers(problem, centers, rng)
         history: list[Step] = []
-        stored: list[Array] = []
 
         def observe(labels: Shards, centers: Array) -> None:
             history.append(record_step(problem, labels, centers))
 
         def finish(centers: Array) -> Array:
             """The labels must be those of the centres as they are stored."""
-            stored.append(round_centers(rows, centers))
-            return import_centers(rows, stored[0], "cluster_centers_")
+            return import_centers(rows, round_centers(rows, centers), "cluster_centers_")
 
         run = lloyd(problem, centers, settings.max_iter, settings.tol, observe if self.keep_history else None, finish)
-        return problem.error(run.centers, run.labels), stored[0], run, history if self.keep_history else None
+        return problem.error(run.centers, run.labels), run, history if self.keep_history else None

@@ -1,5 +1,7 @@
 """The nearest-centre primitive as two kernels, a half-precision screen and a float64 recheck, with no wait between."""
 
+from collections.abc import Callable
+
 import torch
 import triton
 import triton.language as tl
@@ -7,7 +9,10 @@ import triton.language as tl
 from xclust._backend.block import Block
 from xclust._backend.fused.product import BIG, NARROW, layout, operand_format, products
 from xclust._backend.fused.rows import Rounded, frame, round_rows, squared_offsets
-from xclust._backend.nearest import MARGIN, TILE_ROWS
+from xclust._backend.nearest import TILE_ROWS
+from xclust._backend.screen import MARGIN
+
+Settle = Callable[[], tuple[torch.Tensor, torch.Tensor]]  # returns the labels and upper bounds
 
 _PACKING = tl.constexpr(2.0**-15)  # the relative change of a score whose low bits hold an index
 _MARGIN = tl.constexpr(MARGIN)
@@ -129,7 +134,7 @@ def _settle(
         tl.store(Labels + slots, labels, live)
 
 
-def _launch(
+def _start(
     block: Block,
     centers: torch.Tensor,
     labels: torch.Tensor,
@@ -138,7 +143,8 @@ def _launch(
     exclude: torch.Tensor | None = None,
     tiles: torch.Tensor | None = None,
     pruning: tuple[torch.Tensor | None, ...] = (None, None, None, None),
-) -> None:
+) -> Settle:
+    """Start the screen, and return the function that starts the recheck."""
     (dtype, width), n, k = operand_format(block.n_features), labels.numel(), centers.shape[0]
     centers = centers.contiguous()
     x, c = operands(block), round_rows(Block(centers, centers.dtype), dtype, width)
@@ -147,18 +153,20 @@ def _launch(
     shared = (x.values, x.scales, x.norms, c.values, c.scales, terms, exclude, tiles, labels, upper, close, n, k)
     error, options = screen_error(block), layout(width, k)
     _screen[(-(-n // TILE_ROWS),)](*shared, error, *pruning, TILE_ROWS, **options)
-    rows = 32 if k <= 64 else 64  # every program reads all centres
-    grid = (min(-(-n // rows), 2048),)
-    _settle[grid](*shared, error, *frame(block), centers, offsets, block.n_features, rows, min(width, 64), **options)
+
+    def settle() -> tuple[torch.Tensor, torch.Tensor]:
+        rows = 32 if k <= 64 else 64  # every program reads all centres
+        grid, exact = (min(-(-n // rows), 2048),), (*frame(block), centers, offsets, block.n_features)
+        _settle[grid](*shared, error, *exact, rows, min(width, 64), **options)
+        return labels, upper
+
+    return settle
 
 
-def nearest(
-    block: Block, centers: torch.Tensor, offsets: torch.Tensor | None, exclude: torch.Tensor | None
-) -> tuple[torch.Tensor, torch.Tensor]:
+def screen(block: Block, centers: torch.Tensor, offsets: torch.Tensor | None, exclude: torch.Tensor | None) -> Settle:
     labels, upper = (centers.new_empty(len(block), dtype=dtype) for dtype in (torch.int64, torch.float32))
     offsets, exclude = (None if array is None else array.contiguous() for array in (offsets, exclude))
-    _launch(block, centers, labels, upper, offsets, exclude)
-    return labels, upper
+    return _start(block, centers, labels, upper, offsets, exclude)
 
 
 def nearest_among(
@@ -175,4 +183,4 @@ def nearest_among(
     n_tiles, k = candidates.shape
     lists, counts = tiles.new_empty((n_tiles, k), dtype=torch.int32), tiles.new_empty(n_tiles, dtype=torch.int32)
     _list_candidates[(n_tiles,)](candidates, lists, counts, k, 1024)
-    _launch(block, centers, labels, upper, tiles=tiles, pruning=(lists, counts, reference, minima))
+    _start(block, centers, labels, upper, tiles=tiles, pruning=(lists, counts, reference, minima))()

@@ -1,0 +1,94 @@
+"""The two stages of finding nearest centres, in the standard alone: a screen by products, and an exact recheck.
+
+With both squared norms shrunk by the screen's relative error, a score is a lower bound on a squared distance. A row
+is settled if one centre alone scores below the upper bound on its best distance.
+"""
+
+import math
+from typing import NamedTuple
+
+from xclust._backend.arrays import Array, namespace
+from xclust._backend.block import Block
+from xclust._backend.distances import expanded_squares, paired_squares, product_error
+from xclust._backend.ops import arange, cast, extreme, full, matmul, nonzero, put, squared_norms, take
+from xclust._backend.tiles import map_rows
+
+MARGIN = 1 + 2.0**-14  # leaves room for the rounding of a few hundred additions to a bound
+UNSETTLED = -1
+
+
+class Nearest(NamedTuple):
+    labels: Array
+    upper: Array  # at least MARGIN times each row's distance to that centre
+
+
+class Screen(NamedTuple):
+    """Centres prepared so that a product gives lower bounds on squared distances, less the rows' own terms."""
+
+    directions: Array
+    terms: Array
+    error: float
+
+    @classmethod
+    def of(cls, block: Block, centers: Array, offsets: Array | None) -> "Screen":
+        error = product_error(block.n_features, block.dtype, block.xp)
+        terms = squared_norms(centers) if offsets is None else squared_norms(centers) + offsets
+        return cls(cast(-2 * centers, block.dtype), cast((1 - error) * terms, block.dtype), error)
+
+    def among(self, lists: Array) -> "Screen":
+        return Screen(take(self.directions, lists), take(self.terms, lists), self.error)
+
+    def scores(self, columns: Array) -> Array:
+        """Of shape (..., centres, rows), so that comparing centres runs along whole vectors."""
+        scores = matmul(self.directions, columns)
+        scores += self.terms[..., None]
+        return scores
+
+    def choose(self, scores: Array, norms: Array, names: Array) -> Nearest:
+        """The name of each row's only contender, or UNSETTLED."""
+        xp, own = namespace(scores), (1 - self.error) * norms
+        upper = _upper_bound(extreme(scores, -2) + own, norms, self.error)
+        contenders = cast(scores <= (upper - own)[..., None, :], scores.dtype)
+        # One product counts the contenders and adds up their names.
+        tally = matmul(cast(xp.stack([xp.ones_like(names), names + 1], axis=-2), scores.dtype), contenders)
+        labels = cast(tally[..., 1, :] * cast(tally[..., 0, :] == 1, scores.dtype), xp.int64) - 1
+        return Nearest(labels, MARGIN * xp.sqrt(upper))
+
+
+def _upper_bound(lower: Array, norms: Array, error: float) -> Array:
+    """From d^2 <= lower + 2 error (|x|^2 + |c|^2) and |c|^2 <= 2 |x|^2 + 2 d^2, with a floor for underflow."""
+    floor = 2**20 * float(namespace(lower).finfo(lower.dtype).smallest_normal)
+    return (lower + 6 * error * norms) / (1 - 4 * error) + floor
+
+
+def find_contenders(rows: Array, centers: Array, terms: Array, error: float, exclude: Array | None = None) -> Array:
+    """Which centres a screen with this error could not rule out for each row, evaluated in float64."""
+    xp, norms = namespace(rows), squared_norms(rows)
+    lower = expanded_squares(rows, centers, (1 - error) * norms, (1 - error) * terms)
+    if exclude is not None:
+        lower = xp.where(exclude[:, None] == arange(centers.shape[0], rows), math.inf, lower)
+    return lower <= _upper_bound(xp.min(lower, axis=1), norms, error)[:, None]
+
+
+def settle_exactly(
+    block: Block, index: Array, centers: Array, offsets: Array | None = None, exclude: Array | None = None
+) -> Array:
+    """The labels of the rows at `index`: narrow the field in float64, and compare what is left by differences."""
+    if not index.shape[0]:
+        return index
+    xp, k = block.xp, centers.shape[0]
+    error = product_error(block.n_features, xp.float64, xp)
+    terms = squared_norms(centers) if offsets is None else squared_norms(centers) + offsets
+
+    def settle(tile: slice) -> Array:
+        rows = block.read(index[tile], xp.float64)
+        cells = nonzero(
+            find_contenders(rows, centers, terms, error, None if exclude is None else take(exclude, index[tile]))
+        )
+        exact = paired_squares(rows, cells // k, centers, cells % k)
+        if offsets is not None:
+            exact += take(offsets, cells % k)
+        table = put(full(rows.shape[0] * k, math.inf, exact), cells, exact)
+        return xp.argmin(xp.reshape(table, (-1, k)), axis=1)
+
+    return map_rows(settle, index.shape[0], 8 * (k + block.n_features), block.data)
