@@ -142,9 +142,21 @@ SHAPES = (
 )
 
 
+GPU_SHAPES = (
+    (Data("blobs", 1_000_000, 128), 1000),
+    (Data("blobs", 200_000, 1536, "float16"), 256),
+    (Data("uniform", 1_000_000, 32), 256),
+    (Data("uniform", 1_000_000, 3), 1000),
+)
+
+
 def sweep() -> Iterator[Job]:
     for data, k in SHAPES:
         yield from _every_function(data, k)
+    for data, k in GPU_SHAPES:
+        yield Job("lloyd", data, k, {FLASH: None}, iterations=25, gpu_only=True)
+        yield Job("predict", data, k, {FLASH: None}, gpu_only=True)
+        yield from (Job(task, data, k, gpu_only=True) for task in ("fit", "silhouette_score", "dunn_score"))
     for task in ("fit", "silhouette_score", "calinski_harabasz_score", "adjusted_rand_score"):
         data = Data("blobs", 5000, 64)
         yield Job(task, data, 10, {SKLEARN: None}, random_labels=task != "fit", first_call=True)

@@ -93,3 +93,16 @@ def test_kernels_compile_and_fit_shared_memory(capability, kibibytes):
     command = [sys.executable, "-m", "tests.compile_kernels", str(capability), str(kibibytes * 1024)]
     result = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "0"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_gaps_too_fine_for_half_precision_go_to_the_portable_screen(kernel_backend):
+    if not kernel_backend.is_gpu:
+        pytest.skip("too many rows for the interpreter")
+    X, _ = make("tight and far", 30_000, 24, 6)
+    with open_rows(kernel_backend.array(X)) as rows:
+        [block] = rows.blocks
+        centers = block.read(slice(0, 200), block.xp.float64)
+        for _ in range(2):  # while that is being judged, and afterwards
+            labels = kernel_backend.host(nearest(block, centers).labels)
+            reference.assert_nearest(labels, reference.squares_to(X, X[:200]))
+        assert block.cache["resolved", 200] is False

@@ -130,5 +130,5 @@ def _suits_kernel(block: Block, centers: Array) -> bool:
         rows = block.read(slice(0, len(block), len(block) // 128 + 1), block.xp.float64)
         error = fused.load("nearest").screen_error(block)
         contenders = int(block.xp.count_nonzero(find_contenders(rows, centers, squared_norms(centers), error)))
-        block.cache["resolved", k] = contenders <= rows.shape[0] * (4 + k / 64)
+        block.cache["resolved", k] = contenders <= rows.shape[0] * (12 + k / 64)
     return bool(block.cache["resolved", k])
