@@ -21,5 +21,6 @@ def seed_centers(problem: Problem, k: int, init: str, rng: np.random.Generator, 
 
 def refine_centers(problem: Problem, centers: Array, rng: np.random.Generator) -> Array:
     k = centers.shape[0]
-    size = affordable(problem, max(64 * k, 8192), 8 * k)
+    least = 8192 if problem.rows.n_features > 4 else 32768  # narrow rows are cheap, and their optima lie close
+    size = affordable(problem, max(64 * k, least), 8 * k)
     return sample(problem, size, rng).collect(refine, centers, len(problem.rows), int(rng.integers(2**63)))[0]
