@@ -102,19 +102,18 @@ def _has_gap(view: _View, rng: np.random.Generator) -> bool:
     points, offset = to_host(view.points), None if view.offset is None else to_host(view.offset)
     n, deviations = points.shape[0], points.std(axis=0)
     clouds = [_cloud(n, deviations, offset, rng) for _ in range(_N_CLOUDS)]
-    for k in (k for k in _PROBES if _LEAST_ROWS * k <= n):
-        found, expected = _log_errors(points, k, rng), []
-        for cloud in clouds:
-            expected.append(_log_errors(cloud, k, rng))
-            if len(expected) in (4, _N_CLOUDS):
-                sigmas = np.max(
-                    (np.mean(expected, axis=0) - found - _LEAST_GAP) / (np.std(expected, axis=0, ddof=1) + 1e-9)
-                )
-                if not 0 < sigmas < 10 * _LEAST_SIGMAS:  # a few clouds settle a clear case
-                    break
-        if sigmas > _LEAST_SIGMAS:
-            return True
-    return False
+    return any(_gap(points, clouds, k, rng) > _LEAST_SIGMAS for k in _PROBES if _LEAST_ROWS * k <= n)
+
+
+def _gap(points: np.ndarray, clouds: list[np.ndarray], k: int, rng: np.random.Generator) -> float:
+    """By how many standard deviations, beyond the least gap, k centres fit the points better than the clouds."""
+    found, expected = _log_errors(points, k, rng), []
+    for some in clouds[:4], clouds[4:]:
+        expected += [_log_errors(cloud, k, rng) for cloud in some]
+        sigmas = np.max((np.mean(expected, axis=0) - found - _LEAST_GAP) / (np.std(expected, axis=0, ddof=1) + 1e-9))
+        if not 0 < sigmas < 10 * _LEAST_SIGMAS:  # a few clouds settle a clear case
+            break
+    return float(sigmas)
 
 
 def _cloud(n: int, deviations: np.ndarray, offset: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:

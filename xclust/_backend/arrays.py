@@ -44,6 +44,12 @@ def is_sparse(value: Any) -> bool:
     return hasattr(value, "nnz")
 
 
+def is_narrow(array: Array) -> bool:
+    """Whether it holds floats of 32 bits or fewer."""
+    xp = namespace(array)
+    return bool(xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits < 64)
+
+
 def on_gpu(array: Array) -> bool:
     return bool(getattr(array, "is_cuda", False)) or is_cupy_array(array)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from xclust._backend import fused
 from xclust._backend.arrays import Array, namespace
-from xclust._backend.ops import cast, take, wide
+from xclust._backend.ops import cast, squared_norms, take, wide
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,11 @@ class Block:
     picks: Array | None = None  # (n_rows,): the rows of `data` that belong to the block, if not all
     share: float = 1.0  # of all rows, and so of the memory for what is kept between visits
     cache: dict[Any, Any] = field(default_factory=dict, init=False)  # what the kernels derive from the rows
+
+    @classmethod
+    def of_points(cls, points: Array, dtype: Any = None) -> "Block":
+        """Centres, or other float64 points, as rows."""
+        return cls(points, points.dtype if dtype is None else dtype, norms=squared_norms(points))
 
     def __len__(self) -> int:
         return int((self.data if self.picks is None else self.picks).shape[0])

@@ -7,7 +7,7 @@ import numpy as np
 
 from xclust._backend.arrays import Array, namespace
 from xclust._backend.block import Block
-from xclust._backend.ops import cast, matmul, nonzero, put, squared_norms, take, wide
+from xclust._backend.ops import cast, matmul, nonzero, put_cells, squared_norms, take, wide
 from xclust._backend.tiles import map_rows
 
 
@@ -72,7 +72,7 @@ def squared_distances(a: Array, b: Array, b_norms: Array | None = None) -> Array
     a_index = close // shape[-1]
     b_index = close % shape[-1] + a_index // shape[-2] * shape[-1]
     exact = paired_squares(xp.reshape(a, (-1, a.shape[-1])), a_index, xp.reshape(b, (-1, b.shape[-1])), b_index)
-    return xp.reshape(put(xp.reshape(table, (-1,)), close, exact), shape)
+    return put_cells(table, close, exact)
 
 
 def lengths(vectors: Array, p: float) -> Array:

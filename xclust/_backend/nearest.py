@@ -8,7 +8,7 @@ import numpy as np
 from xclust._backend import fused
 from xclust._backend.arrays import Array, from_host, on_gpu, to_host
 from xclust._backend.block import Block
-from xclust._backend.ops import arange, cast, extreme, flat, full, nonzero, put, squared_norms, take
+from xclust._backend.ops import arange, cast, extreme, flat, full, nonzero, put, put_cells, squared_norms, take
 from xclust._backend.screen import UNSETTLED, Nearest, Screen, find_contenders, settle_exactly
 from xclust._backend.sums import squared_residuals
 from xclust._backend.tiles import join, map_tiles, row_tiles, similar_batches, tile_bytes
@@ -30,7 +30,7 @@ def nearest(block: Block, centers: Array, offsets: Array | None = None, exclude:
 
     Centres and offsets are float64, and offsets not negative. A tie goes to the lowest j.
     """
-    xp, k = block.xp, centers.shape[0]
+    k = centers.shape[0]
     if block.is_fused and block.cache.get(("resolved", k), True):
         settle = fused.load("nearest").screen(block, centers, offsets, exclude)
         if _suits_kernel(block, centers):  # judged while the screen runs
@@ -42,7 +42,7 @@ def nearest(block: Block, centers: Array, offsets: Array | None = None, exclude:
         if exclude is not None:
             columns = arange(scores.shape[1], scores)
             own, barred = exclude[tile] * scores.shape[1] + columns, full(columns.shape, math.inf, scores)
-            scores = xp.reshape(put(xp.reshape(scores, (-1,)), own, barred), scores.shape)
+            scores = put_cells(scores, own, barred)
         return screen.choose(scores, cast(block.norms[tile], block.dtype), names)
 
     row_bytes = min(block.itemsize * (2 * k + block.n_features // 2), tile_bytes(block.data) // 64)
@@ -50,6 +50,11 @@ def nearest(block: Block, centers: Array, offsets: Array | None = None, exclude:
     labels, upper = (join(column) for column in zip(*parts, strict=True))
     close = nonzero(labels == UNSETTLED)
     return Nearest(put(labels, close, settle_exactly(block, close, centers, offsets, exclude)), upper)
+
+
+def nearest_neighbors(centers: Array) -> Array:
+    """For each float64 centre, the nearest other one."""
+    return nearest(Block.of_points(centers), centers, exclude=arange(centers.shape[0], centers)).labels
 
 
 def nearest_among(
@@ -87,10 +92,10 @@ def nearest_among(
     parts = map_tiles(assign, similar_batches([counts], job_bytes, block.data), block.data)
     for which, found, bound, cells, least in parts:
         labels, upper = put(labels, which, found), put(upper, which, bound)
-        minima = xp.reshape(put(flat(minima), cells, least), minima.shape)
+        minima = put_cells(minima, cells, least)
     close = nonzero(labels == UNSETTLED)
-    labels = put(flat(labels), close, settle_exactly(block, take(flat(tiles), close), centers))
-    return Nearest(xp.reshape(labels, tiles.shape), upper), minima
+    labels = put_cells(labels, close, settle_exactly(block, take(flat(tiles), close), centers))
+    return Nearest(labels, upper), minima
 
 
 def _tile_reader(block: Block, tiles: Array) -> Callable[[Array], tuple[Array, Array]]:

@@ -74,6 +74,11 @@ def put(array: Array, index: Array, values: Array) -> Array:
     return xp.where(hit, take(values, source), array)
 
 
+def put_cells(array: Array, cells: Array, values: Array) -> Array:
+    """`put` at positions in the flattened array."""
+    return namespace(array).reshape(put(flat(array), cells, values), array.shape)
+
+
 def at_least(array: Array, floor: float) -> Array:
     return array.clamp_min(floor) if is_torch_array(array) else namespace(array).maximum(array, floor)
 

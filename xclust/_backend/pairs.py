@@ -16,6 +16,7 @@ from xclust._backend.ops import (
     NEUTRAL,
     Reduction,
     cast,
+    flat,
     full,
     matmul,
     put,
@@ -49,9 +50,8 @@ def reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction,
 def _reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float) -> Array:
     if block.is_fused:
         return fused.load("pairs").reduce_distances(block, pairs, groups, how, p)
-    if pairs.counts @ (groups.sizes + _PAIR_COST) > 2 * len(block) * groups.sizes.sum() or len(block) <= 256 * few_rows(
-        pairs.rows
-    ):
+    groups_are_tiny = pairs.counts @ (groups.sizes + _PAIR_COST) > 2 * len(block) * groups.sizes.sum()
+    if groups_are_tiny or len(block) <= 256 * few_rows(pairs.rows):
         return _across_groups(block, pairs, groups, how, p)
     if block.xp is np and how == "sum" and groups.rows is not None:
         sums, rest = mirrored_sums(len(block), pairs, groups, p)
@@ -125,4 +125,4 @@ def _across_groups(block: Block, pairs: Pairs, groups: Groups, how: Reduction, p
         return reduce_runs(distances(block.read(tile, xp.float64), members, p, norms).mT, sizes, how).mT
 
     table = map_rows(reduce_tile, len(block), 4 * (len(owner) + block.n_features), like)
-    return take(xp.reshape(table, (-1,)), pairs.rows * len(groups.sizes) + pairs.groups)
+    return take(flat(table), pairs.rows * len(groups.sizes) + pairs.groups)

@@ -11,7 +11,7 @@ import numpy as np
 
 from xclust._backend.arrays import Array, from_host, namespace, to_host
 from xclust._backend.block import Block
-from xclust._backend.nearest import nearest
+from xclust._backend.nearest import nearest, nearest_neighbors
 from xclust._backend.ops import COMBINE, Reduction, full, nonzero, put, reduce_runs, squared_norms, take
 from xclust._backend.sums import Runs, squared_residuals, sum_runs
 from xclust._rows.labels import Labels, encode_labels, read_labels
@@ -67,8 +67,7 @@ class Clustering:
     def export(self, values: Shards) -> Array:
         """One value for each row of X, NaN for noise, as the user's kind of array."""
         if self.kept is not None:
-            spread = lambda anchor, kept, part: put(full(anchor.shape, math.nan, part), kept, part)  # noqa: E731
-            values = self.whole.anchors.map(spread, self.kept, values)
+            values = self.whole.anchors.map(_among_noise, self.kept, values)
         return self.whole.export(values)
 
     def by_cluster(self, values: Shards, how: Reduction = "sum") -> Array:
@@ -152,10 +151,13 @@ class Clustering:
     @cached_property
     def neighbors(self) -> tuple[Array, Array]:
         """For each cluster the one with the nearest centroid, and the squared distance to it."""
-        block = Block(self.centroids, self.xp.float64, norms=squared_norms(self.centroids))
-        others = nearest(block, self.centroids, exclude=from_host(np.arange(self.k), self.sizes)).labels
-        squares = squared_residuals(block, self.centroids, others)
+        others = nearest_neighbors(self.centroids)
+        squares = squared_residuals(Block(self.centroids, self.xp.float64), self.centroids, others)
         return others, self.xp.where(squares > self.separation_floor, squares, 0.0)
+
+
+def _among_noise(anchor: Array, kept: Array, values: Array) -> Array:
+    return put(full(anchor.shape, math.nan, values), kept, values)
 
 
 def _by_cluster(values: Array, runs: Runs, how: Reduction) -> Array:

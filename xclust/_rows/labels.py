@@ -20,9 +20,9 @@ class Labels(NamedTuple):
 
     def code_of(self, value: Any, name: str) -> int | None:
         """The code of a label value, or None if no row has it."""
-        values = self.values.tolist()
         if value is None:
             return None
+        values = self.values.tolist()
         if getattr(value, "ndim", 0) or isinstance(value, list | tuple | set):
             raise ValueError(f"{name} must be a single label, got {value!r}. Give all those rows the same label.")
         value = to_host(value).item() if is_array(value) and not np.isscalar(value) else value

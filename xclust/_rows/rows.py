@@ -74,7 +74,7 @@ def open_rows(X: Any, metric: str = "euclidean", *, for_nearest: bool = False) -
 def map_blocks(X: Any, metric: str, function: Callable[[Rows], Array], *, for_nearest: bool = False) -> Array:
     """A result for each row that needs no other row. Each block is validated as it comes, so X is read only once."""
     source = open_source(X)
-    layout, is_narrow = Layout(source.arrays, source.lengths, source.like, source.home), source.is_narrow
+    layout, is_narrow = source.layout, source.is_narrow
 
     def apply(data: Array, start: int) -> Array:
         alone = Source(Local([data]), (data.shape[0],), data.shape[1], is_narrow, data, Place.of(data))
@@ -94,7 +94,7 @@ class _Measures(NamedTuple):
 
 def _validate(source: Source, metric: str, for_nearest: bool, first_row: int = 0) -> Rows:
     xp, is_unit = namespace(source.like), metric == "cosine"
-    layout, origin = Layout(source.arrays, source.lengths, source.like, source.home), None
+    layout, origin = source.layout, None
     starts, n_rows = layout.starts.map(operator.add, first_row), layout.n_rows
     if metric != "precomputed":
         [origin] = source.arrays.select([int(np.argmax(source.lengths))]).collect(

@@ -51,6 +51,11 @@ class Shards(ABC):
         """The results as a list, brought to the caller."""
         return list(self.reduce(lambda *values: [function(*values)], *args))
 
+    def only(self) -> Any:
+        """The value of a single shard, brought to the caller."""
+        [value] = self.collect(lambda value: value)
+        return value
+
 
 class Local(Shards):
     """Shards in this process. With `load`, each is made from its item at every visit and dropped afterwards."""

@@ -14,11 +14,13 @@ from xclust._backend.arrays import (
     for_computing,
     is_array,
     is_dask,
+    is_narrow,
     on_gpu,
     row_major,
     unpacked,
 )
 from xclust._backend.transfer import fetch_ahead, resolve_device
+from xclust._rows.layout import Layout
 from xclust._rows.shards import Local, Shards
 from xclust._rows.streams import Stream, plan_reads, stream
 from xclust._rows.validation import as_numbers, check_matrix_shape
@@ -34,10 +36,9 @@ class Source(NamedTuple):
     like: Array
     home: Place
 
-
-def _is_narrow(array: Array) -> bool:
-    xp = Place.of(array).xp
-    return bool(xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits < 64)
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.arrays, self.lengths, self.like, self.home)
 
 
 def _is_mapped(array: Any) -> bool:
@@ -62,7 +63,7 @@ def open_source(X: Any) -> Source:
     check_matrix_shape(X.shape)
     with Place.of(X).active() if on_gpu(X) else nullcontext():
         array = row_major(unpacked(for_computing(X)))
-    return Source(Local([array]), (X.shape[0],), X.shape[1], _is_narrow(array), array, Place.of(X))
+    return Source(Local([array]), (X.shape[0],), X.shape[1], is_narrow(array), array, Place.of(X))
 
 
 def _open_stream(X: Stream) -> Source:
@@ -72,7 +73,7 @@ def _open_stream(X: Stream) -> Source:
     reads, lengths = plan_reads(X, like)
     arrays = Local(reads, partial(fetch_ahead, place=place))
     home = Place.of(first) if is_array(first) else HOST
-    return Source(arrays, tuple(lengths), X.shape[1], _is_narrow(np.empty(0, X.dtype)), like, home)
+    return Source(arrays, tuple(lengths), X.shape[1], is_narrow(np.empty(0, X.dtype)), like, home)
 
 
 def _open_dask(X: Any) -> Source:
@@ -82,4 +83,4 @@ def _open_dask(X: Any) -> Source:
     check_matrix_shape(X.shape)
     X = X.rechunk((tuple(length for length in X.chunks[0] if length), -1))
     like = for_computing(X._meta)
-    return Source(Remote.of(X, _prepare), X.chunks[0], X.shape[1], _is_narrow(like), like, Place.of(X._meta))
+    return Source(Remote.of(X, _prepare), X.chunks[0], X.shape[1], is_narrow(like), like, Place.of(X._meta))

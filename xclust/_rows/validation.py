@@ -103,6 +103,11 @@ def _convert_objects(values: np.ndarray, name: str) -> np.ndarray:
     )
 
 
+def column_names(X: Any) -> np.ndarray | None:
+    names = list(getattr(X, "columns", ()))
+    return np.array(names, object) if names and all(isinstance(name, str) for name in names) else None
+
+
 def check_matrix_shape(shape: tuple[int, ...], name: str = "X") -> None:
     if len(shape) != 2:
         remedy = f" Reshape your data: {name}.reshape(-1, 1) is one feature, {name}.reshape(1, -1) one sample."

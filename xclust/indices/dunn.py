@@ -117,7 +117,7 @@ def _linkage(clustering: Clustering, how: Reduction) -> float:
         return reduce_by_label(values, pairs.groups * k + take(part, pairs.rows), n_links, how)
 
     def measure(batch: Batch, chosen: Shards) -> Shards:
-        [(others, clusters, _)], n_links = chosen.collect(lambda pairs: pairs), len(batch.sizes) * k
+        (others, clusters, _), n_links = chosen.only(), len(batch.sizes) * k
         links, table = clusters * k + others, full(n_links, NEUTRAL[how], batch.centroids)
         wanted = xp.reshape(count_labels(links, n_links) > 0, (-1, k))
         for pairs in batch.portions(codes.map(lambda part: take(wanted.mT, part).mT)):

@@ -4,10 +4,10 @@ import math
 import operator
 from typing import Any, NamedTuple
 
-from xclust._backend.arrays import Array, namespace
+from xclust._backend.arrays import Array, is_narrow, namespace
 from xclust._backend.block import Block
 from xclust._backend.groups import Pairs
-from xclust._backend.ops import arange, cast, full, nonzero, reduce_by_label, reduce_runs, sort_labels, take
+from xclust._backend.ops import arange, cast, flat, full, nonzero, reduce_by_label, reduce_runs, sort_labels, take
 from xclust._backend.tiles import few_rows, join, map_rows
 from xclust._progress import progress_bar
 from xclust._rows.clustering import Clustering, open_clustering
@@ -161,12 +161,11 @@ def _from_matrix(clustering: Clustering, queries: _Queries) -> Shards:
 
 def _matrix_means(block: Block, codes: Array, numbers: Array, columns: Array, sizes: Array) -> _Means:
     xp, n = block.xp, block.n_features
-    is_coarse = xp.isdtype(block.data.dtype, "real floating") and xp.finfo(block.data.dtype).bits < 64
-    rounding = 100 * (2.0**-23 if is_coarse else 2.0**-52)
+    rounding = 100 * (2.0**-23 if is_narrow(block.data) else 2.0**-52)
 
     def reduce_tile(tile: slice) -> Array:
         rows = block.read(tile, xp.float64)
-        diagonal = take(xp.reshape(rows, (-1,)), numbers[tile] + n * arange(rows.shape[0], rows))
+        diagonal = take(flat(rows), numbers[tile] + n * arange(rows.shape[0], rows))
         table = take(rows.mT, columns)
         noise, least = rounding * xp.max(table, axis=0), xp.min(table, axis=0)
         for bad, values, rule in [

@@ -17,7 +17,7 @@ from xclust._backend.ops import cast, squared_norms
 from xclust._backend.tiles import map_rows
 from xclust._rows.rows import Rows, map_blocks, open_rows
 from xclust._rows.shards import Shards
-from xclust._rows.validation import as_numbers, check_choice, check_count, check_metric, check_number
+from xclust._rows.validation import as_numbers, check_choice, check_count, check_metric, check_number, column_names
 from xclust.kmeans import _pickling
 from xclust.kmeans._problem import Problem
 from xclust.kmeans._units import import_centers, inertia
@@ -184,11 +184,6 @@ class Model(ABC):
         vars(self).update(_pickling.unpack(state))
 
 
-def column_names(X: Any) -> np.ndarray | None:
-    names = list(getattr(X, "columns", ()))
-    return np.array(names, object) if names and all(isinstance(name, str) for name in names) else None
-
-
 def check_enough_rows(problem: Problem, k: int) -> None:
     if problem.n_weighted < k:
         note = "" if problem.n_weighted == len(problem.rows) else ", counting only rows with a positive weight"
@@ -204,12 +199,11 @@ def _fitted_centers(rows: Rows, centers: Array, model: str) -> Array:
 
 
 def _labels(rows: Rows, centers: Array) -> Array:
-    [labels] = rows.blocks.collect(lambda block: nearest(block, centers).labels)
-    return labels
+    return nearest(rows.blocks.only(), centers).labels
 
 
 def _distances(rows: Rows, centers: Array) -> Array:
-    [block], norms = rows.blocks.collect(lambda block: block), squared_norms(centers)
+    block, norms = rows.blocks.only(), squared_norms(centers)
 
     def measure(tile: slice) -> Array:
         table = distances(block.read(tile, rows.xp.float64), centers, 2, norms)

@@ -16,7 +16,7 @@ from xclust._backend.arrays import Array, memory_budget
 from xclust._backend.block import Block
 from xclust._backend.distances import square_floors
 from xclust._backend.nearest import TILE_ROWS, candidates_pay, nearest, nearest_among
-from xclust._backend.ops import at_least, cast, extreme, flat, full, put, squared_norms, take, wide
+from xclust._backend.ops import at_least, cast, extreme, flat, full, put, take, wide
 from xclust._backend.screen import MARGIN, Nearest
 from xclust._backend.tiles import map_rows
 
@@ -76,7 +76,7 @@ def sort_if_due(block: Block, assignment: Assignment, centers: Array) -> Assignm
 def _first_slack(block: Block, found: Nearest, centers: Array) -> Array:
     """For a tile whose rows share a centre c and lie within r of it, |x - c_j| - r >= |c - c_j| - 2 r."""
     xp, first = block.xp, found.labels[:, 0]
-    points = Block(centers, block.dtype, norms=squared_norms(centers)).subset(first)
+    points = Block.of_points(centers, block.dtype).subset(first)
     reach = xp.where(first == found.labels[:, -1], 2 * extreme(found.upper, -1, "max"), math.inf)
 
     def measure(tile: slice) -> Array:

@@ -6,8 +6,7 @@ Lloyd's iterations cannot carry a centre from a crowded region to a starved one.
 import numpy as np
 
 from xclust._backend.arrays import Array, from_host, to_host
-from xclust._backend.block import Block
-from xclust._backend.nearest import nearest
+from xclust._backend.nearest import nearest, nearest_neighbors
 from xclust._backend.ops import arange, at_least, cast, put, reduce_by_label, squared_norms, take, wide
 from xclust._backend.sums import squared_residuals, sum_by_label
 from xclust.kmeans._lloyd import Run, lloyd
@@ -51,7 +50,7 @@ def refine(sample: Sample, centers: Array, n_rows: int, seed: int) -> Array:
 def _breathe_in(sample: Sample, problem: Problem, run: Run, depth: int, rng: np.random.Generator) -> Array:
     """Try to split every cluster, towards a row drawn in proportion to its error, and keep the best splits."""
     block, centers, k = sample.block, run.centers, run.centers.shape[0]
-    [labels], xp = run.labels.collect(lambda part: part), block.xp
+    labels, xp = run.labels.only(), block.xp
     here = squared_residuals(block, centers, labels)
     keys = weigh(here, sample.weights) * from_host(1 / rng.standard_exponential(len(block)), here)
     is_drawn = keys == take(reduce_by_label(keys, labels, k, "max"), labels)
@@ -72,12 +71,11 @@ def _breathe_in(sample: Sample, problem: Problem, run: Run, depth: int, rng: np.
 def _breathe_out(sample: Sample, run: Run, depth: int) -> Array:
     """Drop the centres whose rows would lose least by going elsewhere, but never two that rely on each other."""
     block, centers, k = sample.block, run.centers, run.centers.shape[0]
-    [labels] = run.labels.collect(lambda part: part)
+    labels = run.labels.only()
     seconds = nearest(block, centers, exclude=labels).labels
     losses = squared_residuals(block, centers, seconds) - squared_residuals(block, centers, labels)
     worth = to_host(reduce_by_label(weigh(losses, sample.weights), labels, k))
-    points = Block(centers, block.xp.float64, norms=squared_norms(centers))
-    neighbors = to_host(nearest(points, centers, exclude=arange(k, centers)).labels)
+    neighbors = to_host(nearest_neighbors(centers))
     kept, spared = np.ones(k, bool), np.zeros(k, bool)
     for center in np.argsort(worth, kind="stable"):
         if depth and not spared[center]:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xclust._rows.clustering import open_clustering
-from xclust._rows.validation import check_metric
-from xclust.kmeans._model import column_names
+from xclust._rows.validation import check_metric, column_names
 from xclust.plot._axes import one_panel, require_matplotlib
 from xclust.plot._plane import Plane
 from xclust.plot._scatter import draw_centers, draw_points, label_axes
