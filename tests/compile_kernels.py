@@ -10,8 +10,9 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from xclust._backend.block import Block
-from xclust._backend.fused import nearest, pairs, product, rows, sums
+from xclust._backend.fused import nearest, operands, pairs, product, rows, sums
 from xclust._backend.groups import Groups, Pairs
+from xclust._backend.screen import Nearest
 
 
 def launch_all(width, k):
@@ -20,8 +21,10 @@ def launch_all(width, k):
     groups = Groups(block.data, vector, centers[:1], np.array([5000]))
     listed = Pairs(index, index, np.array([256]))
     table = torch.zeros(2, k)
-    nearest.nearest_among(block, centers, index.view(2, 128), table > 0, vector, index, vector, table)
-    nearest.screen(block, centers, centers[:, 0], index)()
+    for is_split in {True, width <= product.NARROW}:
+        block.cache["operands"] = operands._operands(block, is_split)
+        nearest.nearest_among(block, centers, index.view(2, 128), table > 0, vector, Nearest(index, vector), table)
+        nearest.nearest(block, centers, centers[:, 0], index)
     pairs._products(block, listed, groups, "sum")
     if width == 384:
         rows.squared_residuals(block, centers, index)

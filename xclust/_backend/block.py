@@ -1,6 +1,6 @@
 """A block of rows as the primitives see it: stored values, read through a scale and an origin."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xclust._backend import fused
@@ -22,6 +22,7 @@ class Block:
     norms: Array = None  # (n_rows,) float64: the squared length of each row
     picks: Array | None = None  # (n_rows,): the rows of `data` that belong to the block, if not all
     share: float = 1.0  # of all rows, and so of the memory for what is kept between visits
+    fits_float32: bool = False  # the squared lengths do, so the kernels can screen even float64 rows
     cache: dict[Any, Any] = field(default_factory=dict, init=False)  # what the kernels derive from the rows
 
     @classmethod
@@ -50,7 +51,7 @@ class Block:
     @property
     def is_fused(self) -> bool:
         """Whether the fused kernels take this block."""
-        return self.itemsize == 4 and len(self) > 0 and fused.accepts(self.data)
+        return fused.accepts(self.data) and (self.fits_float32 or self.itemsize == 4) and len(self) > 0
 
     def stored(self, index: Array | slice) -> Array:
         return take(self.data, index if self.picks is None else take(self.picks, index))
@@ -84,4 +85,4 @@ class Block:
         """The rows at `index`, without a copy of their values."""
         scale = None if self.scale is None else take(self.scale, index)
         picks = index if self.picks is None else take(self.picks, index)
-        return Block(self.data, self.dtype, scale, self.origin, take(self.norms, index), picks)
+        return replace(self, scale=scale, norms=take(self.norms, index), picks=picks, share=1.0)

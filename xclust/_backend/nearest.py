@@ -8,8 +8,8 @@ import numpy as np
 from xclust._backend import fused
 from xclust._backend.arrays import Array, from_host, on_gpu, to_host
 from xclust._backend.block import Block
-from xclust._backend.ops import arange, cast, extreme, flat, full, nonzero, put, put_cells, squared_norms, take
-from xclust._backend.screen import UNSETTLED, Nearest, Screen, find_contenders, settle_exactly
+from xclust._backend.ops import arange, cast, extreme, flat, full, nonzero, put, put_cells, take
+from xclust._backend.screen import UNSETTLED, Nearest, Screen, settle_exactly
 from xclust._backend.sums import squared_residuals
 from xclust._backend.tiles import join, map_tiles, row_tiles, similar_batches, tile_bytes
 
@@ -21,7 +21,7 @@ def prepare_nearest(block: Block) -> Array:
     if not block.is_fused:
         return squared_residuals(block)
     norms = block.xp.empty(len(block), dtype=block.xp.float64, device=block.data.device)
-    fused.load("nearest").operands(block, norms)
+    fused.load("operands").operands(block, norms)
     return norms
 
 
@@ -31,10 +31,8 @@ def nearest(block: Block, centers: Array, offsets: Array | None = None, exclude:
     Centres and offsets are float64, and offsets not negative. A tie goes to the lowest j.
     """
     k = centers.shape[0]
-    if block.is_fused and block.cache.get(("resolved", k), True):
-        settle = fused.load("nearest").screen(block, centers, offsets, exclude)
-        if _suits_kernel(block, centers):  # judged while the screen runs
-            return Nearest(*settle())
+    if block.is_fused and (found := fused.load("nearest").nearest(block, centers, offsets, exclude)):
+        return found
     screen, names = Screen.of(block, centers, offsets), arange(k, centers)
 
     def assign(tile: slice) -> Nearest:
@@ -67,8 +65,8 @@ def nearest_among(
     refreshed with a lower bound on the least distance less `reference`. `known` and `minima` may be overwritten.
     """
     xp, k, (labels, upper) = block.xp, centers.shape[0], known
-    if _suits_kernel(block, centers):
-        fused.load("nearest").nearest_among(block, centers, tiles, candidates, reference, labels, upper, minima)
+    kernels = fused.load("nearest") if block.is_fused else None
+    if kernels and kernels.nearest_among(block, centers, tiles, candidates, reference, known, minima):
         return known, minima
     screen, read = Screen.of(block, centers, None), _tile_reader(block, tiles)
     counts = to_host(xp.count_nonzero(candidates, axis=1))
@@ -122,18 +120,3 @@ def candidates_pay(block: Block, k: int) -> bool:
         return k > 128 and work + 112 * len(block) * k >= 2e11
     # The bounds weaken as columns are added, and gathering a wide row costs as much as 40 centres.
     return k >= min(12 * block.n_features, 80) and work >= (1e10 if on_gpu(block.data) else 5e7)
-
-
-def _suits_kernel(block: Block, centers: Array) -> bool:
-    """Whether to screen in the kernel: not where its precision leaves rows many contenders, judged once on a sample."""
-    if not block.is_fused:
-        return False
-    k = centers.shape[0]
-    if k <= 64 or len(block) * k <= 2**22:  # even a recheck of everything is quick
-        return True
-    if ("resolved", k) not in block.cache:
-        rows = block.read(slice(0, len(block), len(block) // 128 + 1), block.xp.float64)
-        error = fused.load("nearest").screen_error(block)
-        contenders = int(block.xp.count_nonzero(find_contenders(rows, centers, squared_norms(centers), error)))
-        block.cache["resolved", k] = contenders <= rows.shape[0] * (12 + k / 64)
-    return bool(block.cache["resolved", k])

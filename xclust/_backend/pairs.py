@@ -47,8 +47,13 @@ def reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction,
     return _reduce_distances(block, pairs, groups, how, p)
 
 
+def _is_fused(block: Block) -> bool:
+    """No recheck follows the pair kernels, so they cannot serve float64."""
+    return block.is_fused and block.itemsize == 4
+
+
 def _reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float) -> Array:
-    if block.is_fused:
+    if _is_fused(block):
         return fused.load("pairs").reduce_distances(block, pairs, groups, how, p)
     groups_are_tiny = pairs.counts @ (groups.sizes + _PAIR_COST) > 2 * len(block) * groups.sizes.sum()
     if groups_are_tiny or len(block) <= 256 * few_rows(pairs.rows):
@@ -61,7 +66,7 @@ def _reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction
 
 def extreme_error(block: Block) -> float:
     """An alpha such that a squared extreme is within alpha * (|x - centre|^2 + max |offset|^2) of the truth."""
-    return 3 * (2.0**-10 if block.is_fused else 0) + 3 * product_error(4 * block.n_features, block.dtype, block.xp)
+    return 3 * (2.0**-10 if _is_fused(block) else 0) + 3 * product_error(4 * block.n_features, block.dtype, block.xp)
 
 
 def sum_squared_forms(block: Block, pairs: Pairs, forms: Groups) -> Array:
@@ -69,7 +74,7 @@ def sum_squared_forms(block: Block, pairs: Pairs, forms: Groups) -> Array:
 
     Here `forms.norms` are any numbers. Operands may be rounded to half precision.
     """
-    if block.is_fused and pairs.rows.shape[0]:
+    if _is_fused(block) and pairs.rows.shape[0]:
         return fused.load("pairs").sum_squared_forms(block, pairs, forms)
     return _within_groups(block, pairs, forms, "squares", 2)
 

@@ -111,8 +111,9 @@ def _validate(source: Source, metric: str, for_nearest: bool, first_row: int = 0
     dtype = xp.float32 if source.is_narrow and fits_float32 else xp.float64
 
     def as_block(data: Array, found: _Measures) -> Block:
-        block = Block(data, dtype, found.scale, origin, found.norms, share=data.shape[0] / n_rows)
-        block.cache.update(found.cache)
+        share = data.shape[0] / n_rows
+        block = Block(data, dtype, found.scale, origin, found.norms, share=share, fits_float32=fits_float32)
+        block.cache.update(found.cache if fits_float32 else {})
         return block
 
     blocks = source.arrays.view(as_block, measures)
@@ -150,7 +151,8 @@ def _measure(
 ) -> tuple[_Measures, list[float]]:
     """A block's scale and norms, and the squared lengths that its working precision has to hold."""
     xp = namespace(data)
-    block = Block(data, xp.float32 if is_narrow else xp.float64, origin=None if is_unit else origin)
+    # The kernels measure in float64, so it does no harm here if the rows turn out not to fit float32.
+    block = Block(data, xp.float32 if is_narrow else xp.float64, origin=None if is_unit else origin, fits_float32=True)
     norms = prepare_nearest(block) if for_nearest and not is_unit else squared_residuals(block)
     largest = float(xp.max(norms))
     if not largest < _LIMIT**2:
@@ -164,7 +166,9 @@ def _measure(
         row = start + int(xp.argmin(norms))
         raise ValueError(f"Row {row} of X has zero length, so its cosine is undefined. Drop it, or use another metric.")
     scale = 1 / xp.sqrt(norms)
-    norms = full(len(block), 1, norms) if origin is None else squared_residuals(Block(data, block.dtype, scale, origin))
+    norms = (
+        full(len(block), 1, norms) if origin is None else squared_residuals(replace(block, scale=scale, origin=origin))
+    )
     return _Measures(scale, norms, {}), [smallest, largest]
 
 

@@ -13,8 +13,8 @@ import triton
 import triton.language as tl
 
 from xclust._backend.block import Block
-from xclust._backend.fused.product import BIG, NARROW, long_layout, operand_format, products
-from xclust._backend.fused.rows import Rounded, round_rows
+from xclust._backend.fused.product import BIG, NARROW, long_layout, padded_width, products
+from xclust._backend.fused.rows import Rounded, round_offsets
 from xclust._backend.groups import Groups, Pairs, cut_runs
 from xclust._backend.ops import NEUTRAL
 from xclust._backend.tiles import slices, tile_bytes
@@ -71,7 +71,7 @@ def _by_products(
                 terms = tl.where(within < size, terms, -BIG)
             if HOW == "squares":
                 terms, weights = tl.where(within < size, terms, 0.0), tl.where(within < size, weights, 0.0)
-            table = products(U, rows, E, members, WIDTH)
+            table = products(U, None, rows, E, None, members, WIDTH)
             table = table * weights[None, :] * scales[:, None] + terms[None, :]
             if HOW == "squares":
                 table *= table
@@ -139,22 +139,20 @@ def _launches(
         mine = jobs[chunk][jobs[chunk, 3] > 0] - [span.start, 0, 0, 0]
         if len(mine):
             mine = torch.from_numpy(mine[np.argsort(-mine[:, 3], kind="stable")].astype(np.int32))  # long jobs first
-            rows = round_rows(block, dtype, width, pairs.rows[span], groups.centers, pairs.groups[span])
+            rows = round_offsets(block, dtype, width, pairs.rows[span], groups.centers, pairs.groups[span])
             yield rows, mine.to(out.device), out[span]
 
 
 def _products(block: Block, pairs: Pairs, groups: Groups, how: str) -> torch.Tensor:
-    out, (dtype, width) = (
-        groups.centers.new_full(pairs.rows.shape, NEUTRAL.get(how, 0.0)),
-        operand_format(block.n_features),
-    )
+    out, width = groups.centers.new_full(pairs.rows.shape, NEUTRAL.get(how, 0.0)), padded_width(block.n_features)
     if "rounded" not in groups.cache:
-        groups.cache["rounded"] = round_rows(Block(groups.offsets, block.dtype), dtype, width)
+        groups.cache["rounded"] = round_offsets(Block(groups.offsets, block.dtype), torch.float16, width)
     members = groups.cache["rounded"]
     terms = groups.norms if how == "squares" else members.rounded_norms
-    for rows, jobs, part in _launches(block, pairs, groups, out, dtype, width, 128):
+    for rows, jobs, part in _launches(block, pairs, groups, out, torch.float16, width, 128):
         options = long_layout(width, groups.sizes.max(), out.device)
-        _by_products[(len(jobs),)](*rows, members.values, members.scales, terms, jobs, part, how, 128, **options)
+        operands = rows.values, rows.scales, rows.norms, rows.rounded_norms, members.values, members.scales, terms
+        _by_products[(len(jobs),)](*operands, jobs, part, how, 128, **options)
     return out
 
 

@@ -6,36 +6,44 @@ import torch
 import triton
 import triton.language as tl
 
-NARROW = 16  # up to this many columns, rows stay in float32
+NARROW = 16  # up to this many columns, distances are too fine for half precision alone
 BIG = tl.constexpr(1e37)  # beyond every score, and finite so that its low bits can hold an index
+SPLIT_STEP = tl.constexpr(32)  # columns that a split product leaves to the tensor cores to add
 
 
 @triton.jit
-def products(X, rows, Y, others, WIDTH: tl.constexpr):
-    """X[rows] @ Y[others].T, a few columns at a time."""
-    STEP: tl.constexpr = min(WIDTH, 64)
-    x = X + rows.to(tl.int64)[:, None] * WIDTH + tl.arange(0, STEP)[None, :]
-    y = Y + others.to(tl.int64)[:, None] * WIDTH + tl.arange(0, STEP)[None, :]
+def products(X, XRest, rows, Y, YRest, others, WIDTH: tl.constexpr):
+    """X[rows] @ Y[others].T, a few columns at a time. With the rests of the rounding it is good to about 20 bits."""
+    STEP: tl.constexpr = min(WIDTH, 64 if YRest is None else SPLIT_STEP)
+    x = rows.to(tl.int64)[:, None] * WIDTH + tl.arange(0, STEP)[None, :]
+    y = others.to(tl.int64)[:, None] * WIDTH + tl.arange(0, STEP)[None, :]
     total = tl.zeros((rows.shape[0], others.shape[0]), tl.float32)
     for start in range(0, WIDTH, STEP):
-        total = tl.dot(tl.load(x + start), tl.load(y + start).T, total, input_precision="ieee")
+        a, b = tl.load(X + x + start), tl.load(Y + y + start).T
+        if YRest is None:
+            total = tl.dot(a, b, total)
+        else:
+            # Tensor cores truncate, so each of their sums is short, and has its small terms first.
+            small = tl.dot(a, tl.load(YRest + y + start).T)
+            if XRest is not None:
+                small = tl.dot(tl.load(XRest + x + start), b, small)
+            total += tl.dot(a, b, small)
     return total
 
 
-def operand_format(n_features: int) -> tuple[torch.dtype, int]:
-    """The type and padded width in which rows enter a product."""
-    if n_features <= NARROW:
-        return torch.float32, NARROW
-    return torch.float16, 32 if n_features <= 32 else -(-n_features // 64) * 64
+def padded_width(n_features: int) -> int:
+    """The number of columns with which rows enter a product."""
+    return 16 if n_features <= 16 else 32 if n_features <= 32 else -(-n_features // 64) * 64
 
 
-def layout(width: int, n_others: int) -> dict[str, int]:
+def layout(width: int, n_others: int, is_split: bool = False) -> dict[str, int]:
     """Launch options. The tiles take 96 KiB of shared memory at most, which every supported GPU has.
 
     On an H100 two such programs share a multiprocessor, and one multiplies while the other reduces. That beats
     keeping the rows in shared memory, which leaves room for only one.
     """
-    return {"WIDTH": width, "OTHERS": 64 if n_others <= 64 or width == NARROW else 128, "num_warps": 4, "num_stages": 3}
+    is_short = n_others <= 64 or (is_split and width > SPLIT_STEP.value)  # a long split product holds two tables
+    return {"WIDTH": width, "OTHERS": 64 if is_short else 128, "num_warps": 4, "num_stages": 3}
 
 
 @cache

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from xclust._backend.block import Block
+from xclust._backend.fused.product import padded_width
 
 
 @triton.jit
@@ -16,8 +17,9 @@ def load_rows(X, stride, Picks, Scale, Origin, rows, live, columns, width):
     mask = live[:, None] & (columns < width)[None, :]
     stored = rows.to(tl.int64) if Picks is None else tl.load(Picks + rows, live, 0)
     x = tl.load(X + stored[:, None] * stride + columns[None, :], mask, 0.0)
-    if X.dtype.element_ty != tl.float64:
-        x = x.to(tl.float32).to(tl.float64)
+    if X.dtype.element_ty.primitive_bitwidth <= 16:
+        x = x.to(tl.float32)
+    x = x.to(tl.float64)
     if Scale is not None:
         x *= tl.load(Scale + rows, live, 0.0)[:, None]
     if Origin is not None:
@@ -80,22 +82,23 @@ def squared_residuals(block: Block, centers: torch.Tensor | None, labels: torch.
     n, width = len(block), block.n_features
     out, tile = block.data.new_empty(n, dtype=torch.float64), row_tile(width)
     centers, labels = (None if array is None else array.contiguous() for array in (centers, labels))
-    _residuals[(triton.cdiv(n, tile["ROWS"]),)](*frame(block), centers, labels, out, n, width, **tile)
+    _residuals[(-(-n // tile["ROWS"]),)](*frame(block), centers, labels, out, n, width, **tile)
     return out
 
 
 class Rounded(NamedTuple):
-    """Rows as operands of a product: row i is about `values[i] * scales[i]`."""
+    """Rows as operands of a product: row i is about `(values[i] + rests[i]) * scales[i]`."""
 
     values: torch.Tensor  # float16 or float32, padded with zeros
+    rests: torch.Tensor | None  # what the rounding left out, in float16 too
     scales: torch.Tensor
     norms: torch.Tensor  # squared, before rounding
-    rounded_norms: torch.Tensor  # squared, after rounding
+    rounded_norms: torch.Tensor | None  # squared, of the values alone
 
 
 @triton.jit(do_not_specialize=["n"])
 def _round(
-    X, stride, Picks, Scale, Origin, Index, Centers, Labels, Values, Scales, Norms, RoundedNorms, ExactNorms,
+    X, stride, Picks, Scale, Origin, Index, Centers, Labels, Values, Rests, Scales, Norms, RoundedNorms, ExactNorms,
     n, width, padded, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
     slots = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
@@ -112,31 +115,47 @@ def _round(
     squares = tl.zeros((ROWS, COLUMNS), tl.float32)
     for start in range(0, padded, COLUMNS):
         columns = start + tl.arange(0, COLUMNS)
+        cells, mask = slots[:, None] * padded + columns[None, :], live[:, None] & (columns < padded)[None, :]
         x = load_offsets(X, stride, Picks, Scale, Origin, rows, live, columns, width, Centers, labels)
-        values = (x * inverse[:, None]).to(tl.float32).to(Values.dtype.element_ty)
-        tl.store(
-            Values + slots[:, None] * padded + columns[None, :], values, live[:, None] & (columns < padded)[None, :]
-        )
+        x = (x * inverse[:, None]).to(tl.float32)
+        values = x.to(Values.dtype.element_ty)
+        tl.store(Values + cells, values, mask)
+        if Rests is not None:
+            tl.store(Rests + cells, (x - values.to(tl.float32)).to(tl.float16), mask)
         squares += values.to(tl.float32) * values.to(tl.float32)
     if ExactNorms is not None:
         tl.store(ExactNorms + slots, norms, live)
+    if RoundedNorms is not None:
+        tl.store(RoundedNorms + slots, tl.sum(squares, 1) * scales * scales, live)
     tl.store(Scales + slots, scales, live)
     tl.store(Norms + slots, norms.to(tl.float32), live)
-    tl.store(RoundedNorms + slots, tl.sum(squares, 1) * scales * scales, live)
 
 
-def round_rows(
+def _fill(out: Rounded, block: Block, shift: tuple[torch.Tensor | None, ...], exact: torch.Tensor | None) -> Rounded:
+    n, padded = out.values.shape
+    tile = row_tile(padded)
+    _round[(-(-n // tile["ROWS"]),)](*frame(block), *shift, *out, exact, n, block.n_features, padded, **tile)
+    return out
+
+
+def round_rows(block: Block, is_split: bool, exact_norms: torch.Tensor | None = None) -> Rounded:
+    """The rows in float16, with their rests if `is_split`. Fills `exact_norms` in float64."""
+    n, new = len(block), block.data.new_empty
+    values = new((n, padded_width(block.n_features)), dtype=torch.float16)
+    rests = torch.empty_like(values) if is_split else None
+    out = Rounded(values, rests, new(n, dtype=torch.float32), new(n, dtype=torch.float32), None)
+    return _fill(out, block, (None, None, None), exact_norms)
+
+
+def round_offsets(
     block: Block,
     dtype: torch.dtype,
     padded: int,
     index: torch.Tensor | None = None,
     centers: torch.Tensor | None = None,
     labels: torch.Tensor | None = None,
-    exact_norms: torch.Tensor | None = None,
 ) -> Rounded:
-    """Round `block[index] - centers[labels]`, and fill `exact_norms` in float64."""
-    n, tile = len(block) if index is None else index.shape[0], row_tile(padded)
-    vectors = (block.data.new_empty(n, dtype=torch.float32) for _ in range(3))
-    out, grid = Rounded(block.data.new_empty((n, padded), dtype=dtype), *vectors), (-(-n // tile["ROWS"]),)
-    _round[grid](*frame(block), index, centers, labels, *out, exact_norms, n, block.n_features, padded, **tile)
-    return out
+    """Round `block[index] - centers[labels]`."""
+    n, new = len(block) if index is None else index.shape[0], block.data.new_empty
+    out = Rounded(new((n, padded), dtype=dtype), None, *(new(n, dtype=torch.float32) for _ in range(3)))
+    return _fill(out, block, (index, centers, labels), None)

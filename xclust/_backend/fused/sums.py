@@ -114,7 +114,8 @@ def fixed_point_units(block: Block, weights: torch.Tensor | None) -> torch.Tenso
         sizes = torch.stack([masses * block.norms.sqrt(), masses])
         totals, leasts = torch.stack([sizes.sum(1), sizes.where(sizes > 0, math.inf).amin(1)]).tolist()
         units = [math.ldexp(1, math.frexp(total)[1] - 61) for total in totals]
-        is_fine = all(0 < unit <= 2.0**-24 * least for unit, least in zip(units, leasts, strict=True))
+        share = 2.0**-24 if block.itemsize == 4 else 2.0**-30
+        is_fine = all(0 < unit <= share * least for unit, least in zip(units, leasts, strict=True))
         block.cache["units"] = weights, masses.new_tensor(units[:1] * block.n_features + units[1:]) if is_fine else None
     return block.cache["units"][1]
 
