@@ -23,6 +23,7 @@ from .inputs import GPU_FORMS, backend_of, device, load, rows, to_backend, to_nu
 from .jobs import FITS, Job
 
 LONG = 3.0  # Seconds. A first call that takes longer is the measurement, unless it may have compiled kernels.
+QUIET = 0.25  # Seconds for the idle threads of BLAS and OpenMP to stop spinning, in this process and the last.
 
 
 def measure(job: Job, contestant: str, scratch: Path, budget: float) -> dict[str, Any]:
@@ -37,6 +38,7 @@ def measure(job: Job, contestant: str, scratch: Path, budget: float) -> dict[str
             call = CONTESTANTS[name][1](job, given)
             imports = time.perf_counter() - began if job.first_call else 0
 
+            time.sleep(0 if form in GPU_FORMS else QUIET)
             read_peak = _watch_memory(form)
             runs = [_timed(call, 0, form)]
             peak = read_peak()

@@ -25,6 +25,7 @@ def launch_all(width, k):
         block.cache["operands"] = operands._operands(block, is_split)
         nearest.nearest_among(block, centers, index.view(2, 128), table > 0, vector, Nearest(index, vector), table)
         nearest.nearest(block, centers, centers[:, 0], index)
+    nearest.nearest(block, centers[:2], centers[:2, 0], index)
     pairs._products(block, listed, groups, "sum")
     if width == 384:
         rows.squared_residuals(block, centers, index)
@@ -48,7 +49,7 @@ def main(capability, limit):
         assert shared <= limit
 
     JITFunction.run = compile_only
-    for width, k in [(3, 16), (384, 256)]:
+    for width, k in [(3, 130), (384, 256), (512, 256)]:
         launch_all(width, k)
 
 

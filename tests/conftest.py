@@ -2,12 +2,14 @@
 
 import os
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 import pytest
 
 import xclust
 from tests.backends import BACKENDS
-from xclust._backend import fused
+from xclust._backend import fused, tiles
+from xclust._rows import table
 
 if BACKENDS["interpreter"].is_present():
     os.environ["TRITON_INTERPRET"] = "1"  # before Triton is imported
@@ -58,3 +60,19 @@ def backend(request, monkeypatch):
 def kernel_backend(request, monkeypatch):
     with _using(request.param, monkeypatch) as backend:
         yield backend
+
+
+@pytest.fixture
+def no_shortcuts(monkeypatch):
+    """Small inputs take the routes of large ones."""
+    monkeypatch.setattr(table, "_FEW", 0)
+    monkeypatch.setattr(tiles, "_FEW_VALUES", 0)
+    if find_spec("torch") and find_spec("triton"):
+        monkeypatch.setattr(fused.load("nearest"), "_DIRECT", 0)
+        monkeypatch.setattr(fused.load("pairs"), "_DIRECT", 0)
+
+
+@pytest.fixture(params=["as small", "as large"])
+def both_routes(request):
+    if request.param == "as large":
+        request.getfixturevalue("no_shortcuts")

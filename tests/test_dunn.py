@@ -1,4 +1,4 @@
-"""Dunn's twelve forms against brute force, by the small sweep and by the pruned search."""
+"""Dunn's twelve forms against brute force, by a table, by the small sweep and by the pruned search."""
 
 import math
 from itertools import product
@@ -17,7 +17,7 @@ COVER = [("single", "diameter"), ("complete", "average"), ("average", "centroid"
 
 
 @pytest.fixture
-def searched(monkeypatch):
+def searched(monkeypatch, no_shortcuts):
     monkeypatch.setattr(_search, "_SMALL", 0)
 
 
@@ -29,6 +29,7 @@ def check(backend, X, labels, forms=COVER, metric="euclidean"):
         assert value == pytest.approx(expected, rel=tolerance, abs=0), (between, within)
 
 
+@pytest.mark.usefixtures("both_routes")
 @pytest.mark.parametrize("name", published.NAMES)
 def test_published_values(backend, name):
     X, classes, values = published.load(name)
@@ -86,6 +87,14 @@ def test_noise(backend):
         assert value == pytest.approx(reference.dunn(X[labels >= 0], labels[labels >= 0], between, within), rel=1e-4)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_table(backend, kind, dtype):
+    for metric in ("euclidean", "cosine"):
+        check(backend, *make(kind, 200, 12, 4, dtype), COVER[:1], metric)
+
+
+@pytest.mark.usefixtures("both_routes")
 @pytest.mark.parametrize("small", [0, 1500])
 @pytest.mark.parametrize(("between", "within"), COVER)
 def test_limits(backend, monkeypatch, between, within, small):

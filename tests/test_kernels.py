@@ -1,5 +1,6 @@
 """The fused kernels against brute force: on a GPU if there is one, and otherwise in Triton's interpreter."""
 
+import math
 import os
 import subprocess
 import sys
@@ -10,7 +11,10 @@ import pytest
 import xclust
 from tests import reference
 from tests.datasets import make
-from xclust._backend.nearest import nearest
+from xclust._backend import fused
+from xclust._backend.block import Block
+from xclust._backend.nearest import nearest, nearest_among
+from xclust._backend.screen import Nearest
 from xclust._backend.sums import squared_residuals, sum_by_label, sum_moves
 from xclust._rows.rows import open_rows
 from xclust.indices import _search, silhouette
@@ -19,10 +23,37 @@ from xclust.kmeans import _pruning
 CASES = [("blobs", 384), ("offset", 100), ("repeated", 40), ("tight and far", 3), ("heavy tails", 600), ("tiny", 17)]
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.fixture
+def reviewed(monkeypatch, no_shortcuts):
+    """Even small screens are reviewed."""
+    monkeypatch.setattr(fused.load("operands"), "_SLIGHT", 0)
+
+
+@pytest.fixture(params=["half", "split"])
+def precision(request, monkeypatch, no_shortcuts):
+    monkeypatch.setattr(fused.load("operands"), "NARROW", 0 if request.param == "half" else math.inf)
+
+
+def check_nearest(backend, X, centers):
+    """Returns the block's cache."""
+    squares = reference.squares_to(X.astype(np.float64), centers)
+    with open_rows(backend.array(X), for_nearest=True) as rows:
+        [block] = rows.blocks
+        shifted = backend.array(centers) - (0 if block.origin is None else block.origin)
+        for _ in range(2):  # while the precision is being judged, and afterwards
+            labels, upper = map(backend.host, nearest(block, shifted))
+            np.testing.assert_array_equal(labels, squares.argmin(axis=1))
+            assert (upper >= np.sqrt(squares.min(axis=1))).all()
+    return block.cache
+
+
+@pytest.mark.usefixtures("precision")
+@pytest.mark.parametrize(
+    ("metric", "dtype"), [("euclidean", "float32"), ("cosine", "float32"), ("euclidean", "float64")]
+)
 @pytest.mark.parametrize(("kind", "d"), CASES)
-def test_row_primitives(kernel_backend, kind, d, metric):
-    X, labels = make(kind, 333, d, 2)
+def test_row_primitives(kernel_backend, kind, d, metric, dtype):
+    X, labels = make(kind, 333, d, 2, dtype)
     rng, array = np.random.default_rng(0), kernel_backend.array
     weights, offsets, exclude = rng.random(333), rng.random(140), rng.integers(140, size=333)
     with open_rows(array(X), metric) as rows:
@@ -49,15 +80,86 @@ def test_row_primitives(kernel_backend, kind, d, metric):
         reference.assert_nearest(kernel_backend.host(found), squares + offsets)
 
 
-@pytest.mark.parametrize(("kind", "d", "k"), [("uniform", 2, 40), ("blobs", 70, 9), ("heavy tails", 20, 135)])
-def test_pruned_iterations(kernel_backend, monkeypatch, kind, d, k):
+@pytest.mark.parametrize(("kind", "d"), CASES)
+def test_trying_all_centers(kernel_backend, kind, d):
+    X, _ = make(kind, 70, d, 2)
+    rng, array = np.random.default_rng(0), kernel_backend.array
+    centers, offsets, exclude = X[:6].astype(float), rng.random(6) * X.var(axis=0).sum(), rng.integers(6, size=70)
+    assert "operands" not in check_nearest(kernel_backend, X, centers)
+    squares = reference.squares_to(X, centers) + offsets
+    squares[np.arange(70), exclude] = np.inf
+    found = nearest(Block(array(X), array(X).dtype), array(centers), array(offsets), array(exclude)).labels
+    np.testing.assert_array_equal(kernel_backend.host(found), squares.argmin(axis=1))
+
+
+@pytest.mark.usefixtures("precision")
+@pytest.mark.parametrize("dtype", ["float16", "float64", "uint8", "int8", "int64", "bool"])
+def test_ties_of_two_and_of_many_go_to_the_lowest_label(kernel_backend, dtype):
+    X = np.random.default_rng(0).integers(2, size=(300, 32)).astype(dtype)
+    check_nearest(kernel_backend, X, X[np.r_[:130, 5, 5, 7]].astype(float))
+
+
+@pytest.mark.usefixtures("both_routes")
+def test_integers_beyond_float32_keep_their_digits(kernel_backend):
+    X = 2**30 * np.array([[1], [-1]]).repeat(50, axis=0) + np.arange(100)[:, None]
+    check_nearest(kernel_backend, X, X[::10] + 0.25)
+
+
+@pytest.mark.usefixtures("precision")
+@pytest.mark.parametrize("scale", [2.0**-22, 1, 2.0**13])
+def test_float16_rows_are_screened_where_they_lie(kernel_backend, scale):
+    X = (scale * np.random.default_rng(0).normal(size=(200, 64))).astype(np.float16)
+    values = check_nearest(kernel_backend, X, (X[:40].astype(float) + X[40:80]) / 3)["operands"].rows.values
+    np.testing.assert_array_equal(kernel_backend.host(values), X)
+
+
+@pytest.mark.usefixtures("precision")
+@pytest.mark.parametrize("far", [4e18, 1e19, 1e25])
+def test_centers_whose_scores_overflow(kernel_backend, far):
+    X, _ = make("blobs", 50, 20, 2)
+    check_nearest(kernel_backend, X, far * np.array([[1.5], [1.0], [1.2], [1.1]]) * np.eye(4, 20))
+
+
+@pytest.mark.usefixtures("precision")
+@pytest.mark.parametrize("d", [3, 32, 200, 4096])
+def test_scores_are_lower_bounds_where_every_rounding_errs_alike(kernel_backend, d):
+    """Positive terms make tensor cores truncate all in one direction, and values just off a half round far."""
+    rng, array = np.random.default_rng(0), kernel_backend.array
+    X = (1 + 2.0**-11 * rng.choice([0.999, 1.001], (128, 1)) + 2.0**-22 * rng.random((128, d))).astype(np.float32)
+    X[64:] = 1 + rng.random((64, d))
+    centers, tiles = X[::8] * (1 + 1e-7 * rng.random((16, d))), np.repeat(np.arange(0, 128, 16), 128).reshape(8, 128)
+    known = Nearest(array(tiles), array(tiles, "float32"))
+    table, distances = np.zeros((8, 16), np.float32), np.sqrt(reference.squares_to(X[::16], centers))
+    block, zeros = Block(array(X), array(X).dtype), array(0 * tiles, "float32")
+    found, minima = nearest_among(block, array(centers), array(tiles), array(table == 0), known, zeros, array(table))
+    assert (kernel_backend.host(minima) <= distances).all()
+    assert (kernel_backend.host(found.upper)[:, 0] >= distances.min(axis=1)).all()
+    np.testing.assert_array_equal(kernel_backend.host(found.labels)[:, 0], distances.argmin(axis=1))
+
+
+@pytest.mark.usefixtures("reviewed")
+@pytest.mark.parametrize(("remote", "is_split", "given_up"), [(0, False, None), (20, True, None), (1e4, True, True)])
+def test_precision_rises_with_the_close_calls(kernel_backend, remote, is_split, given_up):
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(400, 24)) + remote * rng.choice([-1, 1], (400, 1))).astype(np.float32)
+    cache = check_nearest(kernel_backend, X, X[:100].astype(float))
+    assert (cache["operands"].is_split, cache.get(("given up", 100))) == (is_split, given_up)
+
+
+@pytest.mark.usefixtures("reviewed")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("kind", "d", "k"), [("uniform", 2, 40), ("blobs", 70, 9), ("heavy tails", 20, 135), ("tight and far", 20, 90)]
+)
+def test_pruned_iterations(kernel_backend, monkeypatch, kind, d, k, dtype):
     monkeypatch.setattr(_pruning, "candidates_pay", lambda block, k: True)
-    X, _ = make(kind, 700, d, 5)
+    X, _ = make(kind, 700, d, 5, dtype)
     model = xclust.KMeans(k, init=X[:k], max_iter=6, tol=0)
     expected = model.fit(X.astype(np.float64)).labels_
     np.testing.assert_array_equal(kernel_backend.host(model.fit(kernel_backend.array(X)).labels_), expected)
 
 
+@pytest.mark.usefixtures("no_shortcuts")
 @pytest.mark.parametrize(
     ("kind", "d", "metric"),
     [
@@ -77,6 +179,7 @@ def test_silhouette(kernel_backend, monkeypatch, kind, d, metric):
     assert values.mean() == pytest.approx(expected.mean(), abs=1e-5)
 
 
+@pytest.mark.usefixtures("no_shortcuts")
 @pytest.mark.parametrize(("between", "within"), [("single", "diameter"), ("complete", "average")])
 @pytest.mark.parametrize(("kind", "d"), [("nearly repeated", 40), ("uniform", 2)])
 def test_dunn(kernel_backend, monkeypatch, kind, d, between, within):
@@ -93,16 +196,3 @@ def test_kernels_compile_and_fit_shared_memory(capability, kibibytes):
     command = [sys.executable, "-m", "tests.compile_kernels", str(capability), str(kibibytes * 1024)]
     result = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "0"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-
-
-def test_gaps_too_fine_for_half_precision_go_to_the_portable_screen(kernel_backend):
-    if not kernel_backend.is_gpu:
-        pytest.skip("too many rows for the interpreter")
-    X, _ = make("tight and far", 30_000, 24, 6)
-    with open_rows(kernel_backend.array(X)) as rows:
-        [block] = rows.blocks
-        centers = block.read(slice(0, 200), block.xp.float64)
-        for _ in range(2):  # while that is being judged, and afterwards
-            labels = kernel_backend.host(nearest(block, centers).labels)
-            reference.assert_nearest(labels, reference.squares_to(X, X[:200]))
-        assert block.cache["resolved", 200] is False

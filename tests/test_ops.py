@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 import xclust
 from tests import reference
 from tests.datasets import make
-from xclust._backend import ops
+from xclust._backend import ops, tiles
 from xclust._backend.block import Block
 from xclust._backend.distances import distances, product_error, square_floors
 from xclust._backend.groups import Groups, Pairs
@@ -64,6 +64,7 @@ def test_reductions(backend, how, lengths):
     np.testing.assert_allclose(backend.host(found), expected[:, 0])
 
 
+@pytest.mark.usefixtures("both_routes")
 @pytest.mark.parametrize("p", [1, 2, 3, math.inf])
 @pytest.mark.parametrize("kind", ["blobs", "repeated", "nearly repeated", "tight and far"])
 def test_distances(backend, kind, p):
@@ -73,14 +74,25 @@ def test_distances(backend, kind, p):
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-7 * abs(X).max())
 
 
+@pytest.mark.parametrize("k", [1, 2, 255, 256, 257, 600])
+def test_only_true(backend, k):
+    mask = np.c_[np.eye(k, dtype=bool), np.zeros((k, 1), bool), np.tri(k, dtype=bool).T[:, 1:]]
+    expected = np.r_[np.arange(k), np.full(k, -1)]  # no count of 2 to k may pass for 1
+    np.testing.assert_array_equal(backend.host(ops.only_true(backend.array(mask))), expected)
+    named = ops.only_true(backend.array(mask[None]), backend.array(3 * np.arange(k)[None]))
+    np.testing.assert_array_equal(backend.host(named)[0], np.maximum(3 * expected, -1))
+
+
+@pytest.mark.parametrize("few", [0, 2**20], ids=["general", "direct"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("kind", ["offset", "repeated", "tiny"])
-def test_row_primitives(backend, kind, dtype):
+def test_row_primitives(backend, monkeypatch, kind, dtype, few):
+    monkeypatch.setattr(tiles, "_FEW_VALUES", few)
     X, _ = make(kind, 300, 24, 4, dtype)
     rng, block, array = np.random.default_rng(0), block_of(backend, X), backend.array
     centers, labels, offsets = X[:70].astype(float), rng.integers(70, size=300), rng.random(70) * X.var(dtype=float)
     squares, index, weights = reference.squares_to(X, centers), rng.permutation(300), rng.random(300)
-    with xclust.config_context(working_memory=0.5):
+    with xclust.config_context(working_memory=None if few else 0.5):
         lower = backend.host(square_floors(block, slice(0, 300), array(centers))).T
         norms = backend.host(block.norms)[:, None] + (centers**2).sum(axis=1)
         upper = lower + 2 * product_error(24, block.dtype, block.xp) * norms

@@ -9,6 +9,7 @@ from tests.datasets import make
 from xclust._backend import pairs
 
 
+@pytest.mark.usefixtures("no_shortcuts")
 @pytest.mark.parametrize("kind", ["grid", "repeated", "sentinel"])
 def test_repeats_change_nothing_but_the_work(backend, monkeypatch, kind):
     X, labels = make("grid" if kind == "sentinel" else kind, 900, 3, 3)

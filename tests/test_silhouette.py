@@ -1,4 +1,4 @@
-"""The silhouette against brute force, on every path: moments, pairs, pruning, mirrored sums, batches and parts."""
+"""The silhouette against brute force, on every path: table, moments, pairs, pruning, mirrored sums and batches."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ DTYPES = ["float32", "float64"]
 
 
 @pytest.fixture
-def pruned(monkeypatch):
+def pruned(monkeypatch, no_shortcuts):
     monkeypatch.setattr(silhouette, "_LEAST_PAIRS", 0)
 
 
@@ -28,6 +28,7 @@ def check(backend, X, labels, metric="euclidean"):
     assert values.mean(dtype=float) == pytest.approx(expected.mean(), abs=mean)
 
 
+@pytest.mark.usefixtures("both_routes")
 @pytest.mark.parametrize("name", published.NAMES)
 @pytest.mark.parametrize("metric", METRICS)
 def test_published_values(backend, name, metric):
@@ -45,6 +46,7 @@ def test_scikit_learns_names(backend, metric):
     np.testing.assert_allclose(values, metrics.silhouette_samples(X, labels, metric=metric), atol=1e-8)
 
 
+@pytest.mark.usefixtures("both_routes")
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_metric(backend, kind, dtype):
@@ -59,6 +61,7 @@ def test_pruned(backend, kind, d, dtype):
     check(backend, *make(kind, 900, d, 6, dtype))
 
 
+@pytest.mark.usefixtures("no_shortcuts")
 @pytest.mark.parametrize("kind", ["blobs", "shells"])
 def test_pruning_starts_by_itself_and_spares_pairs(backend, monkeypatch, kind):
     wanted, counts = silhouette._wanted, []
@@ -75,6 +78,7 @@ def test_pruning_starts_by_itself_and_spares_pairs(backend, monkeypatch, kind):
     assert 2 * 1600 <= sum(counts) < 5 * 1600
 
 
+@pytest.mark.usefixtures("no_shortcuts")
 @pytest.mark.parametrize(("metric", "dtype"), [("euclidean", "float32"), ("manhattan", "float64")])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("memory", [0.7, None])
@@ -113,6 +117,7 @@ def test_batches_and_parts(backend, kind, k, metric):
         check(backend, *make(kind, 330, 3, k), metric)
 
 
+@pytest.mark.usefixtures("both_routes")
 @pytest.mark.usefixtures("pruned")
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize(("n", "d", "k"), [(3, 3, 2), (270, 1, 2), (270, 1, 90), (270, 3, 269), (70, 2100, 3)])
@@ -125,6 +130,7 @@ def test_many_columns_pruned(backend):
     check(backend, *make("nearly repeated", 270, 2100, 4))
 
 
+@pytest.mark.usefixtures("both_routes")
 @pytest.mark.usefixtures("pruned")
 @pytest.mark.parametrize("metric", [*METRICS, "precomputed"])
 def test_noise(backend, metric):
@@ -165,6 +171,7 @@ def test_bad_precomputed(backend, matrix, cause):
         xclust.silhouette_score(backend.array(matrix), [0, 0, 1], metric="precomputed")
 
 
+@pytest.mark.usefixtures("both_routes")
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
     ("points", "labels", "expected"),
@@ -183,6 +190,7 @@ def test_worked_examples(backend, points, labels, expected, dtype):
         np.testing.assert_allclose(backend.host(values), expected, atol=1e-6)
 
 
+@pytest.mark.usefixtures("both_routes")
 @pytest.mark.usefixtures("pruned")
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("metric", METRICS)

@@ -24,7 +24,7 @@ EXACT = SCORERS | {
 
 
 @pytest.fixture(autouse=True)
-def pruned(monkeypatch):
+def pruned(monkeypatch, no_shortcuts):
     monkeypatch.setattr(silhouette, "_LEAST_PAIRS", 0)
     monkeypatch.setattr(_search, "_SMALL", 0)
     monkeypatch.setattr(_pruning, "candidates_pay", lambda block, k: True)

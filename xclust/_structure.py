@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xclust._backend.arrays import Array, from_host, namespace, to_host
+from xclust._backend.arrays import Array, to_host
+from xclust._backend.axes import principal_axes
 from xclust._backend.block import Block
 from xclust._backend.ops import take
 from xclust._rows.clustering import Clustering
@@ -16,7 +17,8 @@ from xclust.kmeans._sampling import Sample, affordable, sample
 from xclust.kmeans._start import seed_centers
 
 _APART = 4.0  # standard deviations. The halves of a Gaussian are 2.6 apart, and those of a uniform cloud 3.5.
-_SAMPLE_SIZE, _COMPONENTS = 2048, 8
+_SAMPLE_SIZE = 2048
+_COMPONENTS, _STEPS = 8, 5  # principal axes, and iterations towards them
 _UNEVEN = 4.0  # a ratio of two columns' standard deviations
 _PROBES = (2, 3, 5, 8, 16, 32)  # numbers of clusters
 _LEAST_ROWS = 4  # for each cluster of a probe
@@ -77,25 +79,14 @@ def _views(drawn: Sample, seed: int) -> list[_View]:
         return []
     mean, deviations = xp.mean(rows, axis=0), xp.where(varies, xp.std(rows, axis=0), math.inf)
     rows = rows - mean
-    axes = _principal_axes(rows, rng)
+    axes, _ = principal_axes(rows, _COMPONENTS, _STEPS, rng)
     if drawn.is_unit:
         offset = (mean if block.origin is None else mean + block.origin) @ axes
         return [_View(rows @ axes, offset if axes.shape[1] == block.n_features else None)]
     if not xp.any(varies & (deviations > _UNEVEN * xp.min(deviations))):
         return [_View(rows @ axes)]
     standardised = rows / deviations
-    return [_View(rows @ axes), _View(standardised @ _principal_axes(standardised, rng))]
-
-
-def _principal_axes(rows: Array, rng: np.random.Generator) -> Array:
-    """The leading axes of centred rows, as columns. Subspace iteration keeps the cost linear in their width."""
-    xp, d = namespace(rows), rows.shape[1]
-    rows = rows / xp.max(xp.abs(rows))  # keeps the powers in range
-    basis = from_host(rng.normal(size=(d, min(d, 2 * _COMPONENTS))), rows)
-    for _ in range(4):
-        basis = xp.linalg.qr(rows.mT @ (rows @ basis))[0]
-    rotation = xp.linalg.svd(rows @ basis, full_matrices=False)[2]
-    return basis @ rotation[: min(_COMPONENTS, rotation.shape[0]), :].mT
+    return [_View(rows @ axes), _View(standardised @ principal_axes(standardised, _COMPONENTS, _STEPS, rng)[0])]
 
 
 def _has_gap(view: _View, rng: np.random.Generator) -> bool:

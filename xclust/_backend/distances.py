@@ -8,7 +8,7 @@ import numpy as np
 from xclust._backend.arrays import Array, namespace
 from xclust._backend.block import Block
 from xclust._backend.ops import cast, matmul, nonzero, put_cells, squared_norms, take, wide
-from xclust._backend.tiles import map_rows
+from xclust._backend.tiles import few_values, map_rows
 
 
 def product_error(n_features: int, dtype: Any, xp: Any) -> float:
@@ -49,6 +49,8 @@ def paired_squares(a: Array, a_index: Array, b: Array, b_index: Array) -> Array:
 def squared_distances(a: Array, b: Array, b_norms: Array | None = None) -> Array:
     """All squared Euclidean distances, by a product, with the pairs that lost digits to cancellation redone."""
     xp, is_wide = namespace(a), a.dtype == namespace(a).float64
+    if math.prod(a.shape) * b.shape[-2] <= few_values(a):  # so few that differences are quicker
+        return squared_norms(a[..., :, None, :] - b[..., None, :, :])
 
     def multiply(a: Array, b: Array, b_norms: Array | None = None) -> tuple[Array, Array]:
         a_norms = squared_norms(a)

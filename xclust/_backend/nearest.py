@@ -9,16 +9,16 @@ from xclust._backend import fused
 from xclust._backend.arrays import Array, from_host, on_gpu, to_host
 from xclust._backend.block import Block
 from xclust._backend.ops import arange, cast, extreme, flat, full, nonzero, put, put_cells, take
-from xclust._backend.screen import UNSETTLED, Nearest, Screen, settle_exactly
+from xclust._backend.screen import UNSETTLED, Nearest, Screen, settle_exactly, try_all
 from xclust._backend.sums import squared_residuals
-from xclust._backend.tiles import join, map_tiles, row_tiles, similar_batches, tile_bytes
+from xclust._backend.tiles import few_values, join, map_tiles, row_tiles, similar_batches, tile_bytes
 
 TILE_ROWS = 128  # rows that share a list of candidates
 
 
 def prepare_nearest(block: Block) -> Array:
     """The rows' squared lengths, from the pass that gets the block ready for `nearest` if it needs one."""
-    if not block.is_fused:
+    if not block.is_fused or len(block) * block.n_features <= 2**24:  # a small block may need no screen
         return squared_residuals(block)
     norms = block.xp.empty(len(block), dtype=block.xp.float64, device=block.data.device)
     fused.load("operands").operands(block, norms)
@@ -33,7 +33,9 @@ def nearest(block: Block, centers: Array, offsets: Array | None = None, exclude:
     k = centers.shape[0]
     if block.is_fused and (found := fused.load("nearest").nearest(block, centers, offsets, exclude)):
         return found
-    screen, names = Screen.of(block, centers, offsets), arange(k, centers)
+    if len(block) * k * (block.n_features + 4) <= few_values(centers):
+        return try_all(block, centers, offsets, exclude)
+    screen = Screen.of(block, centers, offsets)
 
     def assign(tile: slice) -> Nearest:
         scores = screen.scores(block.read(tile).mT)
@@ -41,7 +43,7 @@ def nearest(block: Block, centers: Array, offsets: Array | None = None, exclude:
             columns = arange(scores.shape[1], scores)
             own, barred = exclude[tile] * scores.shape[1] + columns, full(columns.shape, math.inf, scores)
             scores = put_cells(scores, own, barred)
-        return screen.choose(scores, cast(block.norms[tile], block.dtype), names)
+        return screen.choose(scores, cast(block.norms[tile], block.dtype))
 
     row_bytes = min(block.itemsize * (2 * k + block.n_features // 2), tile_bytes(block.data) // 64)
     parts = map_tiles(assign, row_tiles(len(block), row_bytes, block.data), block.data)

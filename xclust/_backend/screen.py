@@ -10,7 +10,7 @@ from typing import NamedTuple
 from xclust._backend.arrays import Array, namespace
 from xclust._backend.block import Block
 from xclust._backend.distances import expanded_squares, paired_squares, product_error
-from xclust._backend.ops import arange, cast, extreme, full, matmul, nonzero, put, squared_norms, take
+from xclust._backend.ops import arange, cast, extreme, flat, full, matmul, nonzero, only_true, put, squared_norms, take
 from xclust._backend.tiles import map_rows
 
 MARGIN = 1 + 2.0**-14  # leaves room for the rounding of a few hundred additions to a bound
@@ -44,15 +44,11 @@ class Screen(NamedTuple):
         scores += self.terms[..., None]
         return scores
 
-    def choose(self, scores: Array, norms: Array, names: Array) -> Nearest:
-        """The name of each row's only contender, or UNSETTLED."""
-        xp, own = namespace(scores), (1 - self.error) * norms
+    def choose(self, scores: Array, norms: Array, names: Array | None = None) -> Nearest:
+        """Each row's only contender, by its position or else by its name, or UNSETTLED."""
+        own = (1 - self.error) * norms
         upper = _upper_bound(extreme(scores, -2) + own, norms, self.error)
-        contenders = cast(scores <= (upper - own)[..., None, :], scores.dtype)
-        # One product counts the contenders and adds up their names.
-        tally = matmul(cast(xp.stack([xp.ones_like(names), names + 1], axis=-2), scores.dtype), contenders)
-        labels = cast(tally[..., 1, :] * cast(tally[..., 0, :] == 1, scores.dtype), xp.int64) - 1
-        return Nearest(labels, MARGIN * xp.sqrt(upper))
+        return Nearest(only_true(scores <= (upper - own)[..., None, :], names), MARGIN * namespace(upper).sqrt(upper))
 
 
 def _upper_bound(lower: Array, norms: Array, error: float) -> Array:
@@ -68,6 +64,19 @@ def find_contenders(rows: Array, centers: Array, terms: Array, error: float, exc
     if exclude is not None:
         lower = xp.where(exclude[:, None] == arange(centers.shape[0], rows), math.inf, lower)
     return lower <= _upper_bound(xp.min(lower, axis=1), norms, error)[:, None]
+
+
+def try_all(block: Block, centers: Array, offsets: Array | None, exclude: Array | None) -> Nearest:
+    """By differences to every centre, for so few that a screen would take more steps."""
+    xp = block.xp
+    table = squared_norms(block.read(slice(0, len(block)), xp.float64)[:, None, :] - centers)
+    if offsets is not None:
+        table += offsets
+    if exclude is not None:
+        table = xp.where(exclude[:, None] == arange(centers.shape[0], table), math.inf, table)
+    labels = xp.argmin(table, axis=1)
+    least = take(flat(table), labels + centers.shape[0] * arange(len(block), labels))
+    return Nearest(labels, cast(MARGIN * xp.sqrt(least), block.dtype))
 
 
 def settle_exactly(

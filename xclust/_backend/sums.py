@@ -8,8 +8,8 @@ import numpy as np
 from xclust._backend import fused
 from xclust._backend.arrays import Array, namespace, to_host
 from xclust._backend.block import Block
-from xclust._backend.ops import arange, cast, flat, full, nonzero, sort_labels, squared_norms, take
-from xclust._backend.tiles import each_tile, few_rows, map_rows, tile_bytes
+from xclust._backend.ops import arange, cast, flat, full, nonzero, sort_labels, squared_norms, take, wide
+from xclust._backend.tiles import each_tile, few_rows, few_values, map_rows, tile_bytes
 
 
 def squared_residuals(block: Block, centers: Array | None = None, labels: Array | None = None) -> Array:
@@ -42,6 +42,8 @@ class Runs(NamedTuple):
 
 def sum_by_label(block: Block, labels: Array, k: int, weights: Array | None = None) -> Array:
     """For each label the weighted sum of its rows, with the sum of the weights as a last column."""
+    if _are_few(block, len(block), k) and not block.is_fused:
+        return _sum_members(block.read(slice(0, len(block)), block.xp.float64), _members(labels, k), weights)
     runs = Runs.of(labels, k)
     return sum_runs(block, runs, None if weights is None else take(weights, runs.index))
 
@@ -58,11 +60,34 @@ def sum_moves(
     xp, sources, targets = block.xp, flat(sources), flat(targets)
     moved = nonzero(sources[: len(block)] != targets[: len(block)])
     rows = moved if index is None else take(flat(index), moved)
-    masses = full(rows.shape, 1, rows, xp.float64) if weights is None else take(weights, rows)
-    order, bounds = Runs.of(xp.concat([take(targets, moved), take(sources, moved)]), k)
+    sources, targets, masses = (
+        take(sources, moved),
+        take(targets, moved),
+        None if weights is None else take(weights, rows),
+    )
+    if _are_few(block, rows.shape[0], k):
+        return _sum_members(block.read(rows, xp.float64), _members(targets, k) - _members(sources, k), masses)
+    masses = full(rows.shape, 1, rows, xp.float64) if masses is None else masses
+    order, bounds = Runs.of(xp.concat([targets, sources]), k)
     return sum_runs(
         block, Runs(take(xp.concat([rows, rows]), order), bounds), take(xp.concat([masses, -masses]), order)
     )
+
+
+def _are_few(block: Block, n_rows: int, k: int) -> bool:
+    """Whether one product over all labels is quicker than sorting the rows."""
+    most = min(8 * few_values(block.data), tile_bytes(block.data) // 16)
+    return n_rows * max(k, block.n_features, k * block.n_features // 32) <= most
+
+
+def _members(labels: Array, k: int) -> Array:
+    return wide(arange(k, labels)[:, None] == labels)
+
+
+def _sum_members(rows: Array, members: Array, weights: Array | None) -> Array:
+    """The sums for a table over (label, row) of how often the row counts."""
+    xp, members = namespace(rows), members if weights is None else members * weights
+    return xp.concat([members @ rows, xp.sum(members, axis=1, keepdims=True)], axis=1)
 
 
 def sum_runs(block: Block, runs: Runs, weights: Array | None = None, centers: Array | None = None) -> Array:
@@ -88,9 +113,7 @@ def sum_runs(block: Block, runs: Runs, weights: Array | None = None, centers: Ar
         rows = block.read(index[start:stop], xp.float64)
         if centers is not None:
             rows = rows - members.mT @ centers[first:last, :]
-        if weights is not None:
-            members *= weights[start:stop]
-        return xp.concat([members @ rows, xp.sum(members, axis=1, keepdims=True)], axis=1)
+        return _sum_members(rows, members, None if weights is None else weights[start:stop])
 
     sums = full((len(starts) - 1, width + 1), 0, index, xp.float64)
     parts = each_tile(sum_tile, tiles, 8 * (width + 1), index)  # beyond one row each, they are no larger than `sums`

@@ -15,6 +15,7 @@ R = TypeVar("R")
 
 _HOST_TILE = 2**22  # bytes
 _GPU_TILE = 2**29
+_FEW_VALUES = 2**13
 
 
 def tile_bytes(like: Array) -> int:
@@ -25,6 +26,11 @@ def tile_bytes(like: Array) -> int:
 def few_rows(like: Array) -> int:
     """How many times more rows than on the host count as few, when it is the number of calls that takes the time."""
     return 16 if on_gpu(like) else 1
+
+
+def few_values(like: Array) -> int:
+    """The size of a temporary array that takes less time to fill than a few calls do."""
+    return min(_FEW_VALUES * (512 if on_gpu(like) else 1), tile_bytes(like) // 8)
 
 
 def slices(total: int, step: int) -> list[slice]:

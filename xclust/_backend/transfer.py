@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -58,8 +59,7 @@ def fetch_ahead(reads: Iterable[Callable[[], Any]], place: Place) -> Iterator[Ar
 def _to_torch(device: Any) -> tuple[Callable[..., Array], Callable[[Array], Array]]:
     import torch
 
-    main = torch.cuda.current_stream(device)
-    side = _side_streams.setdefault(device, torch.cuda.Stream(device))
+    main, side = torch.cuda.current_stream(device), _side_stream(device)
 
     def send(read: Callable[[], Any]) -> Array:
         rows = read()
@@ -78,7 +78,10 @@ def _to_torch(device: Any) -> tuple[Callable[..., Array], Callable[[Array], Arra
     return send, claim
 
 
-_side_streams: dict[Any, Any] = {}  # kept, because torch caches freed memory by stream
+@cache
+def _side_stream(device: Any) -> Any:
+    """One for each device, because torch caches freed memory by stream."""
+    return importlib.import_module("torch").cuda.Stream(device)
 
 
 def _send_staged(rows: np.ndarray, device: Any) -> Array:

@@ -14,7 +14,7 @@ from xclust._rows.clustering import Clustering
 from xclust._rows.members import Batch, Members
 from xclust._rows.shards import Shards
 
-_SMALL = 1500  # rows: up to here one float64 sweep beats a search
+_SMALL = 1500  # rows, or fewer if they are wide: up to here one float64 sweep beats a search
 
 
 class Candidates(NamedTuple):
@@ -46,7 +46,8 @@ def least(
     """
     members, precise = Members(clustering), Members(clustering, rows=clustering.rows.widened())
     [error] = clustering.rows.blocks.select([0]).collect(extreme_error)
-    is_small, best = clustering.n <= _SMALL * few_rows(clustering.sizes), math.inf
+    is_small = clustering.n * max(1, clustering.rows.n_features / 512) <= _SMALL * few_rows(clustering.sizes)
+    best = math.inf
 
     def descend(listed: Shards, visit: Callable[[Shards], None]) -> None:
         """Visit the pairs whose floors are below the best value so far: a few of the lowest, then widening bands."""

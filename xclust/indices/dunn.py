@@ -27,6 +27,7 @@ from xclust._progress import progress_bar
 from xclust._rows.clustering import Clustering, open_clustering
 from xclust._rows.members import Batch, Members
 from xclust._rows.shards import Local, Shards
+from xclust._rows.table import distance_table, fits_a_table
 from xclust._rows.validation import check_choice, check_metric
 from xclust.indices._search import Candidates, least
 from xclust.indices.centroid import METRICS, ratio
@@ -70,9 +71,18 @@ def dunn(clustering: Clustering, *, between: str = "single", within: str = "diam
     spread = _SPREADS[check_choice("within", within, _SPREADS)]
     clustering.check_defined("Dunn's index")
     with progress_bar("Dunn"):
-        closest, widest = separation(clustering), spread(clustering) if clustering.wcss else 0.0
-    resolved = closest**2 > clustering.noise_floor
-    return ratio(closest if resolved else 0.0, widest, "Dunn's index", "two perfectly tight clusters coincide")
+        if (between, within) == ("single", "diameter") and fits_a_table(clustering):
+            [(closest, widest)] = distance_table(clustering).collect(_extremes, clustering.labels.codes)
+        else:
+            closest, widest = separation(clustering), spread(clustering) if clustering.wcss else 0.0
+    closest, widest = (length if length**2 > clustering.noise_floor else 0.0 for length in (closest, widest))
+    return ratio(closest, widest, "Dunn's index", "two perfectly tight clusters coincide")
+
+
+def _extremes(table: Array, codes: Array) -> tuple[float, float]:
+    """The least distance between clusters, and the greatest within one."""
+    xp, is_within = namespace(table), codes[:, None] == codes
+    return float(xp.min(xp.where(is_within, math.inf, table))), float(xp.max(xp.where(is_within, table, 0.0)))
 
 
 def _single(clustering: Clustering) -> float:

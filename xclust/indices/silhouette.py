@@ -8,12 +8,14 @@ from xclust._backend.arrays import Array, is_narrow, namespace
 from xclust._backend.block import Block
 from xclust._backend.groups import Pairs
 from xclust._backend.ops import arange, cast, flat, full, nonzero, reduce_by_label, reduce_runs, sort_labels, take
+from xclust._backend.sums import Runs
 from xclust._backend.tiles import few_rows, join, map_rows
 from xclust._progress import progress_bar
 from xclust._rows.clustering import Clustering, open_clustering
 from xclust._rows.members import Batch, Members
 from xclust._rows.rows import Rows
 from xclust._rows.shards import Shards
+from xclust._rows.table import distance_table, fits_a_table
 from xclust._rows.validation import check_metric
 from xclust.indices._spread import may_be_nearest, measure_spread
 
@@ -78,7 +80,8 @@ def silhouettes(clustering: Clustering, metric: str, index: Shards | None = None
         elif metric in ("sqeuclidean", "cosine"):  # between unit rows, cosine distance is half the squared distance
             means = _from_moments(clustering, queries)
         else:
-            means = _from_pairs(clustering, queries, 2 if metric == "euclidean" else 1)
+            method = _from_table if fits_a_table(clustering) else _from_pairs
+            means = method(clustering, queries, 2 if metric == "euclidean" else 1)
     values = means.map(_silhouette, queries.codes, clustering.sizes)
     if index is None:
         clustering.memo["silhouettes", metric] = values
@@ -108,6 +111,21 @@ def _from_moments(clustering: Clustering, queries: _Queries) -> Shards:
     other = clustering.nearest_other(queries.rows, queries.codes, variances)
     own = queries.pick(clustering.residuals).map(lambda squares, codes: squares + take(variances, codes), queries.codes)
     return own.map(_Means, other)
+
+
+def _from_table(clustering: Clustering, queries: _Queries, p: int) -> Shards:
+    def average(table: Array, runs: Runs, codes: Array, sizes: Array) -> _Means:
+        return _table_means(take(table.mT, runs.index), codes, sizes)
+
+    return queries.pick(distance_table(clustering, p)).map(average, clustering.runs, queries.codes, clustering.sizes)
+
+
+def _table_means(table: Array, codes: Array, sizes: Array) -> _Means:
+    """From distances of shape (members in the order of their clusters, rows)."""
+    xp = namespace(table)
+    means = reduce_runs(table, cast(sizes, xp.int64), "sum") / sizes[:, None]
+    is_own = arange(sizes.shape[0], table)[:, None] == codes
+    return _Means(xp.sum(xp.where(is_own, means, 0.0), axis=0), xp.min(xp.where(is_own, math.inf, means), axis=0))
 
 
 def _from_pairs(clustering: Clustering, queries: _Queries, p: int) -> Shards:
@@ -179,10 +197,7 @@ def _matrix_means(block: Block, codes: Array, numbers: Array, columns: Array, si
             if (wrong := nonzero(bad)).shape[0]:
                 row, value = int(numbers[tile][int(wrong[0])]), float(values[int(wrong[0])])
                 raise ValueError(f"Row {row} of X has {value:g}, but precomputed distances have {rule}")
-        means = reduce_runs(table, cast(sizes, xp.int64), "sum") / sizes[:, None]
-        is_own = arange(sizes.shape[0], rows)[:, None] == codes[tile]
-        own, other = xp.sum(xp.where(is_own, means, 0.0), axis=0), xp.min(xp.where(is_own, math.inf, means), axis=0)
-        return xp.stack([own, other], axis=1)
+        return xp.stack(_table_means(table, codes[tile], sizes), axis=1)
 
     both = map_rows(reduce_tile, len(block), 16 * n, block.data)
     return _Means(both[:, 0], both[:, 1])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xclust._backend.arrays import Array, Delivery, namespace
 from xclust._backend.block import Block
-from xclust._backend.ops import full, nonzero, put, squared_norms, take, wide
+from xclust._backend.ops import full, nonzero, put, squared_norms, take
 from xclust._backend.sums import squared_residuals, sum_by_label, sum_moves
 from xclust._progress import steps
 from xclust._rows.shards import Shards
@@ -33,13 +33,11 @@ def lloyd(
 
     `observe` sees each iteration's labels and the centres updated from them. `finish` may round the last centres.
     """
-    xp, blocks, weights = problem.rows.xp, problem.rows.blocks, problem.weights
+    blocks, weights = problem.rows.blocks, problem.weights
     begin, converged = steps(max_iter), False
 
     state, sums = blocks.scan(_first_step, weights, centers)
-    mean = xp.sum(sums[:, :-1], axis=0) / problem.total_weight
-    variance = (problem.total_square / problem.total_weight - float(squared_norms(mean))) if tol else 0.0
-    threshold = tol * max(variance, 0.0) / problem.rows.n_features
+    threshold = tol * _mean_variance(problem, sums) if tol else 0.0
 
     def advance(update: _Update, afresh: bool) -> tuple[Shards, Array]:
         """Sums are updated from the rows that moved, unless `afresh`."""
@@ -52,13 +50,14 @@ def lloyd(
         # A GPU would idle while the host waits for the report, so bet on an ordinary step and queue it now.
         runs_ahead = update.report.is_pending and len(blocks) == 1 and n_iter < max_iter
         ahead = advance(update, problem.is_lopsided) if runs_ahead else None
-        shift, n_empty = update.report.wait()
-        refilled = _refill(problem, sums, centers, state.map(Assignment.labels)) if n_empty else None
+        squared_shifts, totals = update.report.wait().T
+        has_empty = totals.min() < problem.least_weight / 2
+        refilled = _refill(problem, sums, centers, state.map(Assignment.labels)) if has_empty else None
         if refilled is not None:
             update, ahead = _update(problem, refilled, centers), None
         if observe is not None:
             observe(state.map(Assignment.labels), update.centers)
-        converged = refilled is None and bool(shift <= threshold)  # with no row moved, the shift is exactly 0
+        converged = refilled is None and bool(squared_shifts.sum() <= threshold)  # exactly 0 if no row moved
         if converged or n_iter == max_iter:
             break
         (state, sums), centers = ahead or advance(update, problem.is_lopsided or refilled is not None), update.centers
@@ -66,6 +65,11 @@ def lloyd(
     last = finish(update.centers)
     labels = blocks.map(reassign, state, last, squared_norms(last - centers)).map(Assignment.labels)
     return Run(update.centers, last, labels, n_iter, converged)
+
+
+def _mean_variance(problem: Problem, sums: Array) -> float:
+    mean = problem.rows.xp.sum(sums[:, :-1], axis=0) / problem.total_weight
+    return max(problem.total_square / problem.total_weight - float(squared_norms(mean)), 0.0) / problem.rows.n_features
 
 
 def _first_step(block: Block, weights: Array | None, centers: Array) -> tuple[Assignment, Array]:
@@ -88,7 +92,7 @@ def _step(
 class _Update(NamedTuple):
     centers: Array
     squared_shifts: Array
-    report: Delivery  # the sum of the squared shifts, and the number of empty clusters
+    report: Delivery  # each cluster's squared shift and weight
 
 
 def _update(problem: Problem, sums: Array, centers: Array) -> _Update:
@@ -97,7 +101,7 @@ def _update(problem: Problem, sums: Array, centers: Array) -> _Update:
     means = problem.project(sums[:, :-1] / totals)
     updated = xp.where(empty | xp.isnan(means[:, :1]) if problem.rows.is_unit else empty, centers, means)
     squared_shifts = squared_norms(updated - centers)
-    return _Update(updated, squared_shifts, Delivery(xp.sum(xp.stack([squared_shifts, wide(empty[:, 0])]), axis=1)))
+    return _Update(updated, squared_shifts, Delivery(xp.concat([squared_shifts[:, None], totals], axis=1)))
 
 
 def _refill(problem: Problem, sums: Array, centers: Array, labels: Shards) -> Array | None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from xclust._backend.arrays import Array, namespace, to_host
 from xclust._backend.block import Block
 from xclust._backend.nearest import nearest
@@ -58,12 +60,11 @@ class Problem:
     def is_lopsided(self) -> bool:
         """Whether some rows are so heavy or so long that taking one out of a sum could erase the rest."""
 
-        def log_norms(norms: Array) -> Array:
-            xp, some = namespace(norms), norms[:: norms.shape[0] // 1024 + 1]
-            return xp.stack([xp.sum(xp.log(xp.where(some > 0, some, 1.0))), xp.sum(wide(some > 0))])
-
-        total, count = to_host(self.rows.layout.anchors.reduce(log_norms)).tolist()
-        typical = math.exp(total / max(count, 1)) * self.total_weight / self.n_weighted
+        some = np.concatenate(
+            self.rows.layout.anchors.collect(lambda norms: to_host(norms[:: norms.shape[0] // 1024 + 1]))
+        )
+        logs = np.log(some[some > 0])
+        typical = math.exp(logs.sum() / max(len(logs), 1)) * self.total_weight / self.n_weighted
         return self.total_weight > 1e5 * self.least_weight * self.n_weighted or self.total_square > 1e14 * typical
 
     def project(self, means: Array) -> Array:

@@ -21,11 +21,11 @@ _MOST_BREATHS = 40
 _PATIENCE = 2  # failed breaths of a single centre before giving up
 
 
-def refine(sample: Sample, centers: Array, n_rows: int, seed: int) -> Array:
-    """Better centres for the sample, on a budget of about twelve passes over all `n_rows` rows."""
+def refine(sample: Sample, centers: Array, n_rows: int, least_budget: float, seed: int) -> Array:
+    """Better centres for the sample, on a budget of about twelve passes over all `n_rows` rows, or `least_budget`."""
     problem, block, k, rng = sample.problem(), sample.block, centers.shape[0], np.random.default_rng(seed)
     pass_cost = (k + 32) * (block.n_features + 16)  # a row's share of one iteration
-    affordable = max(6e9, 12 * n_rows * pass_cost) / (len(block) * pass_cost * (_IN + _OUT + 3))
+    affordable = max(least_budget, 12 * n_rows * pass_cost) / (len(block) * pass_cost * (_IN + _OUT + 3))
     n_breaths = int(max(affordable, 1))
     depth, patience = min(k // 2, max(4, k // 6), problem.n_weighted - k), _PATIENCE
     if depth < 1:

@@ -19,8 +19,9 @@ def seed_centers(problem: Problem, k: int, init: str, rng: np.random.Generator, 
     return sample(problem, size, rng).collect(kmeans_plus_plus, k, trials, int(rng.integers(2**63)))[0]
 
 
-def refine_centers(problem: Problem, centers: Array, rng: np.random.Generator) -> Array:
+def refine_centers(problem: Problem, centers: Array, rng: np.random.Generator, *, quick: bool = False) -> Array:
     k = centers.shape[0]
     least = 8192 if problem.rows.n_features > 4 else 32768  # narrow rows are cheap, and their optima lie close
     size = affordable(problem, max(64 * k, least), 8 * k)
-    return sample(problem, size, rng).collect(refine, centers, len(problem.rows), int(rng.integers(2**63)))[0]
+    budget = 5e8 if quick else 2e9  # multiplications that even a small fit may spend
+    return sample(problem, size, rng).collect(refine, centers, len(problem.rows), budget, int(rng.integers(2**63)))[0]

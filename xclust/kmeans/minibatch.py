@@ -148,7 +148,7 @@ class MiniBatchKMeans(Model):
                 if settings.init
                 else self._given_centers(rows, k)
             )
-            starts.append(refine_centers(problem, centers, rng) if refines else centers)
+            starts.append(refine_centers(problem, centers, rng, quick=True) if refines else centers)
         if len(starts) > 1:
             judge = _coreset(problem, k, rng)
             [errors] = judge.collect(lambda drawn: [drawn.problem().assign(centers)[1] for centers in starts])

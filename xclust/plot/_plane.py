@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xclust._backend.arrays import Array, from_host, memory_budget, namespace, to_host
+from xclust._backend.arrays import Array, from_host, memory_budget, to_host
+from xclust._backend.axes import principal_axes
 from xclust._backend.block import Block
 from xclust._backend.ops import squared_norms, take
 from xclust._backend.tiles import join
@@ -12,8 +13,7 @@ from xclust._rows.clustering import Clustering
 from xclust._rows.shards import Shards
 
 _LEAST_DRAWS = 20  # from each cluster, while the budget lasts
-_SUBSPACE = 24  # directions to iterate on; with no more columns than this, the components are exact
-_ITERATIONS = 8
+_STEPS = 8  # towards the principal axes
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,9 @@ class Plane:
             # Small clusters are oversampled, so each row weighs as much as the rows that it stands for.
             weights = (sizes / draws / clustering.n)[_gather(clustering.labels.codes, index)]
             origin = clustering.mean
-            basis, shares = _principal_components(sample - origin, from_host(weights, sample), rng)
+            centered = (sample - origin) * from_host(np.sqrt(weights), sample)[:, None]
+            basis, variances = principal_axes(centered, 2, _STEPS, rng)
+            shares = variances / (float(rows.xp.sum(squared_norms(centered))) or 1)
             titles = [f"PC {number} ({share:.0%} of variance)" for number, share in enumerate(shares, 1)]
         else:
             origin = from_host(np.zeros(d), sample) if rows.origin is None else -rows.origin
@@ -74,17 +76,3 @@ def _read(block: Block) -> Array:
 
 def _gather(values: Shards, index: Shards) -> np.ndarray:
     return np.concatenate(values.collect(lambda part, chosen: to_host(take(part, chosen)), index))
-
-
-def _principal_components(centered: Array, weights: Array, rng: np.random.Generator) -> tuple[Array, np.ndarray]:
-    """The two leading directions and their shares of the variance, by subspace iteration: no d * d array is formed."""
-    d = centered.shape[1]
-    image = rng.normal(size=(d, min(d, _SUBSPACE)))
-    for _ in range(_ITERATIONS):
-        subspace = np.linalg.qr(image).Q
-        image = to_host(centered.mT @ (weights[:, None] * (centered @ from_host(subspace, centered))))
-    variances, rotation = np.linalg.eigh(subspace.T @ image)
-    basis = subspace @ rotation[:, [-1, -2]]
-    basis *= np.sign(basis[np.abs(basis).argmax(axis=0), [0, 1]])  # so that the picture does not flip with rounding
-    total = float(namespace(centered).sum(weights * squared_norms(centered)))
-    return from_host(basis, centered), np.abs(variances[[-1, -2]]) / (total or 1)

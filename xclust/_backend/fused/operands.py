@@ -50,19 +50,19 @@ def _operands(block: Block, is_split: bool, exact_norms: torch.Tensor | None = N
     return Operands(round_rows(block, is_split and not is_exact, exact_norms), is_split, error, 1e-32)
 
 
-def note_screen(block: Block, k: int, close: torch.Tensor) -> int:
-    """Keep the list of close calls if this screen is due for review, and return its number at this precision."""
+def note_screen(block: Block, k: int, n_close: torch.Tensor) -> int:
+    """Keep the counts of close calls if this screen is due for review, and return its number at this precision."""
     screens = block.cache.setdefault("screens", Counter())
     screens[k] += 1
     if screens[k].bit_count() == 1 and len(block) * k * block.n_features > _SLIGHT:
-        block.cache["close", k] = close
+        block.cache["close", k] = n_close
     return screens[k]
 
 
 def review(block: Block, centers: torch.Tensor) -> bool:
     """Act on the last screen that was due for review, which means waiting for it. Returns whether anything changed."""
     k = centers.shape[0]
-    if (close := block.cache.pop(("close", k), None)) is None or int(close[0]) <= _CROWDED * len(block):
+    if (n_close := block.cache.pop(("close", k), None)) is None or sum(n_close.tolist()) <= _CROWDED * len(block):
         return False
     if not operands(block).is_split:
         block.cache.update(operands=_operands(block, True), screens=Counter())

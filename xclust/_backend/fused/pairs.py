@@ -20,6 +20,7 @@ from xclust._backend.ops import NEUTRAL
 from xclust._backend.tiles import slices, tile_bytes
 from xclust._progress import steps
 
+_DIRECT = 2**32  # distances * columns up to which differences are quicker than products with their audit
 _AUDITED = 16  # pairs of each group
 _TOLERANCE = 3e-6  # for the audited sums, relative
 _NOISE = tl.constexpr(2.0**-16)  # squared distances below this share of |u|^2 are lost in the product's sum
@@ -177,7 +178,7 @@ def _audit_positions(counts: np.ndarray) -> np.ndarray:
 
 
 def reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: str, p: float) -> torch.Tensor:
-    if p != 2 or block.n_features <= NARROW:
+    if p != 2 or block.n_features <= NARROW or pairs.counts @ groups.sizes <= _DIRECT // block.n_features:
         return _differences(block, pairs, groups, how, p)
     out = _products(block, pairs, groups, how)
     if how != "sum":

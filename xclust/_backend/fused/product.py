@@ -36,14 +36,20 @@ def padded_width(n_features: int) -> int:
     return 16 if n_features <= 16 else 32 if n_features <= 32 else -(-n_features // 64) * 64
 
 
-def layout(width: int, n_others: int, is_split: bool = False) -> dict[str, int]:
+def layout(width: int, n_others: int) -> dict[str, int]:
     """Launch options. The tiles take 96 KiB of shared memory at most, which every supported GPU has.
 
     On an H100 two such programs share a multiprocessor, and one multiplies while the other reduces. That beats
     keeping the rows in shared memory, which leaves room for only one.
     """
-    is_short = n_others <= 64 or (is_split and width > SPLIT_STEP.value)  # a long split product holds two tables
-    return {"WIDTH": width, "OTHERS": 64 if is_short else 128, "num_warps": 4, "num_stages": 3}
+    return {"WIDTH": width, "OTHERS": 64 if n_others <= 64 else 128, "num_warps": 4, "num_stages": 3}
+
+
+def split_layout(width: int, n_others: int) -> dict[str, int]:
+    """`layout` for a split product, whose second table takes half the tile or twice the threads."""
+    if width <= SPLIT_STEP.value or n_others <= 64:
+        return layout(width, n_others)
+    return layout(width, n_others) | ({"OTHERS": 64} if width < 512 else {"num_warps": 8})
 
 
 @cache

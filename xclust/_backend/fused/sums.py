@@ -2,13 +2,16 @@
 
 import math
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
 
+from xclust._backend.arrays import from_host
 from xclust._backend.block import Block
 from xclust._backend.fused.rows import frame, load_rows, row_tile
 
+TUNE = [64, 2, 512]
 _CHUNK = 128  # rows that are summed ahead, so that one huge cluster still fills the GPU
 
 
@@ -80,10 +83,10 @@ def sum_runs(block: Block, index: torch.Tensor, weights: torch.Tensor | None, bo
     return out
 
 
-@triton.jit(do_not_specialize=["n"])
+@triton.jit(do_not_specialize=["n", "k"])
 def _sum_moves(
-    X, stride, Picks, Scale, Origin, Index, Sources, Targets, Weights, Units, Out, n, width,
-    SLOTS: tl.constexpr, COLUMNS: tl.constexpr,
+    X, stride, Picks, Scale, Origin, Index, Sources, Targets, Weights, Units, Out, n, k, width,
+    WORDS: tl.constexpr, SLOTS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
     first, lanes = tl.program_id(0).to(tl.int64) * SLOTS, tl.arange(0, SLOTS)
     live = first + lanes < n
@@ -101,22 +104,30 @@ def _sum_moves(
             x, mask = tl.where(columns[None, :] == width, 1.0, x), columns[None, :] <= width
             if Weights is not None:
                 x *= tl.load(Weights + row)[:, None]
-            units = (x / tl.load(Units + columns[None, :], mask, 1.0)).to(tl.int64)
-            tl.atomic_add(Out + target * (width + 1) + columns[None, :], units, mask, sem="relaxed")
-            tl.atomic_add(Out + source * (width + 1) + columns[None, :], -units, mask, sem="relaxed")
+            for word in tl.static_range(WORDS):
+                unit = tl.load(Units + word * (width + 1) + columns[None, :], mask, 1.0)
+                count = (x / unit).to(tl.int64)
+                x -= count.to(tl.float64) * unit
+                tl.atomic_add(Out + (word * k + target) * (width + 1) + columns[None, :], count, mask, sem="relaxed")
+                tl.atomic_add(Out + (word * k + source) * (width + 1) + columns[None, :], -count, mask, sem="relaxed")
         turn = tl.min(tl.where(waiting > turn, waiting, SLOTS), 0)
 
 
 def fixed_point_units(block: Block, weights: torch.Tensor | None) -> torch.Tensor | None:
-    """For each column of the sums, a power of two of which no sum holds 2^62; None if some row would lose digits."""
+    """For each column of the sums, a power of two of which no sum holds 2^62; None if some row would lose digits.
+
+    For float64 rows there is a second word, in finer units, for what the first leaves over.
+    """
     if "units" not in block.cache or block.cache["units"][0] is not weights:
-        masses = torch.ones_like(block.norms) if weights is None else weights
-        sizes = torch.stack([masses * block.norms.sqrt(), masses])
+        lengths = block.norms.sqrt()
+        sizes = lengths[None] if weights is None else torch.stack([weights * lengths, weights])
         totals, leasts = torch.stack([sizes.sum(1), sizes.where(sizes > 0, math.inf).amin(1)]).tolist()
+        totals, leasts = ([*totals, len(block)], [*leasts, 1]) if weights is None else (totals, leasts)
         units = [math.ldexp(1, math.frexp(total)[1] - 61) for total in totals]
-        share = 2.0**-24 if block.itemsize == 4 else 2.0**-30
-        is_fine = all(0 < unit <= share * least for unit, least in zip(units, leasts, strict=True))
-        block.cache["units"] = weights, masses.new_tensor(units[:1] * block.n_features + units[1:]) if is_fine else None
+        is_fine = all(1e-290 < unit <= 2.0**-24 * least for unit, least in zip(units, leasts, strict=True))
+        row = np.repeat(units, [block.n_features, 1])
+        words = row if block.itemsize == 4 else np.stack([row, row * 2.0**-30])[:, None]
+        block.cache["units"] = weights, from_host(words, lengths) if is_fine else None
     return block.cache["units"][1]
 
 
@@ -131,9 +142,23 @@ def sum_moves(
 ) -> torch.Tensor:
     """By integer atomics, whose order does not matter. It needs no list of the moved rows, and so no wait."""
     n, width = len(block), block.n_features
-    out, columns = sources.new_zeros((k, width + 1)), min(512, 1 << width.bit_length())
+    n_words, columns = 1 if units.ndim == 1 else 2, min(512, 1 << width.bit_length())
+    out = sources.new_zeros((*units.shape[:-2], k, width + 1))
     weights = None if weights is None else weights.contiguous()
-    _sum_moves[(-(-n // 64),)](
-        *frame(block), index, sources, targets, weights, units, out, n, width, 64, columns, num_warps=2
+    _sum_moves[(-(-n // TUNE[0]),)](
+        *frame(block),
+        index,
+        sources,
+        targets,
+        weights,
+        units,
+        out,
+        n,
+        k,
+        width,
+        n_words,
+        TUNE[0],
+        min(columns, TUNE[2]),
+        num_warps=TUNE[1],
     )
-    return out * units
+    return out * units if n_words == 1 else (out * units).sum(0)

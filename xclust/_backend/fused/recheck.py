@@ -1,0 +1,86 @@
+"""The kernels that choose among centres by float64 differences. The lowest label goes first, and so wins a tie."""
+
+import triton
+import triton.language as tl
+
+from xclust._backend.fused.product import products
+from xclust._backend.fused.rows import squared_offsets
+from xclust._backend.fused.screen import BOUND_MARGIN, lower_bounds
+
+
+@triton.jit
+def _challenge(
+    Data, stride, Picks, Scale, Origin, Centers, Offsets, width, rows, live, turn, best, labels, COLUMNS: tl.constexpr
+):
+    """Each row's best score and label, after one more centre has had its turn."""
+    exact = squared_offsets(Data, stride, Picks, Scale, Origin, rows, live, width, Centers, turn, COLUMNS)
+    if Offsets is not None:
+        exact += tl.load(Offsets + turn, live, 0.0)
+    is_better = live & (exact < best)
+    return tl.where(is_better, exact, best), tl.where(is_better, turn, labels)
+
+
+@triton.jit(do_not_specialize=["n", "k"])
+def try_all(
+    Data, stride, Picks, Scale, Origin, Centers, Offsets, width, Exclude, Labels, Upper, n, k,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    """Measure every centre, with no screen."""
+    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    live = rows < n
+    excluded = -1 if Exclude is None else tl.load(Exclude + rows, live, 0)
+    best, labels = tl.full((ROWS,), float("inf"), tl.float64), tl.zeros((ROWS,), tl.int32)
+    for center in range(k):
+        busy, turn = live & (excluded != center), tl.zeros_like(labels) + center
+        best, labels = _challenge(
+            Data, stride, Picks, Scale, Origin, Centers, Offsets, width, rows, busy, turn, best, labels, COLUMNS
+        )
+    tl.store(Labels + rows, labels, live)
+    tl.store(Upper + rows, tl.sqrt(best + 1e-32) * BOUND_MARGIN, live)
+
+
+@triton.jit(do_not_specialize=["n", "k"])
+def settle(
+    X, XRest, XScales, XNorms, C, CRest, CScales, CTerms, Exclude, Tiles, Labels, Upper, NClose, Close,
+    n, k, error, floor, Data, stride, Picks, Scale, Origin, Centers, Offsets, width,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr, OTHERS: tl.constexpr,
+):  # fmt: skip
+    """Measure the contenders of the screen's close calls. A crowded row is screened again to find them."""
+    n_crowded, n_duels = tl.load(NClose), tl.load(NClose + 1)
+    lanes, within, step = tl.arange(0, OTHERS), tl.arange(0, ROWS), tl.num_programs(0) * ROWS
+    for first in range(tl.program_id(0) * ROWS, n_crowded, step):
+        live = first + within < n_crowded
+        slots = tl.load(Close + first + within, live, 0)
+        rows = slots if Tiles is None else tl.load(Tiles + slots)
+        scales, terms = -2 * tl.load(XScales + rows), (1 - error) * tl.load(XNorms + rows) - floor
+        excluded = -1 if Exclude is None else tl.load(Exclude + rows).to(tl.int32)[:, None]
+        upper = tl.load(Upper + slots).to(tl.float32)
+        upper *= upper
+        best, labels = tl.full((ROWS,), float("inf"), tl.float64), tl.zeros((ROWS,), tl.int32)
+        for start in range(0, k, OTHERS):
+            real, centers = start + lanes < k, tl.minimum(start + lanes, k - 1)
+            total = products(X, XRest, rows, C, CRest, centers, WIDTH)
+            lower = lower_bounds(total, scales, terms, CScales, CTerms, centers, real, error)
+            waiting = tl.where(live[:, None] & real[None, :] & ~(lower > upper[:, None]), centers[None, :], k)
+            if Exclude is not None:
+                waiting = tl.where(waiting == excluded, k, waiting)
+            turn = tl.min(waiting, 1)
+            while tl.min(turn, 0) < k:
+                busy = turn < k
+                best, labels = _challenge(
+                    Data, stride, Picks, Scale, Origin, Centers, Offsets, width, rows, busy, turn, best, labels, COLUMNS
+                )
+                turn = tl.min(tl.where(waiting > turn[:, None], waiting, k), 1)
+        tl.store(Labels + slots, labels, live)
+    for first in range(step - ROWS - tl.program_id(0) * ROWS, n_duels, step):  # the idle programs go first
+        live = first + within < n_duels
+        slots = tl.load(Close + n - 1 - first - within, live, 0)
+        rows = slots if Tiles is None else tl.load(Tiles + slots)
+        holders, rivals = tl.load(Labels + slots, live, 0).to(tl.int32), tl.load(Close + n + slots, live, 0)
+        best, labels = tl.full((ROWS,), float("inf"), tl.float64), tl.zeros((ROWS,), tl.int32)
+        for side in range(2):
+            turn = tl.where((holders < rivals) == (side == 0), holders, rivals)
+            best, labels = _challenge(
+                Data, stride, Picks, Scale, Origin, Centers, Offsets, width, rows, live, turn, best, labels, COLUMNS
+            )
+        tl.store(Labels + slots, labels, live)
