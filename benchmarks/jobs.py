@@ -147,6 +147,7 @@ GPU_SHAPES = (
     (Data("blobs", 200_000, 1536, "float16"), 256),
     (Data("uniform", 1_000_000, 32), 256),
     (Data("uniform", 1_000_000, 3), 1000),
+    (Data("heavy tails", 500_000, 300, "float64"), 500),
 )
 
 
@@ -160,6 +161,7 @@ def sweep() -> Iterator[Job]:
     for task in ("fit", "silhouette_score", "calinski_harabasz_score", "adjusted_rand_score"):
         data = Data("blobs", 5000, 64)
         yield Job(task, data, 10, {SKLEARN: None}, random_labels=task != "fit", first_call=True)
+    yield Job("lloyd", Data("blobs", 200_000, 64), 256, {FLASH: None}, iterations=10, gpu_only=True, first_call=True)
 
 
 def _every_function(data: Data, k: int) -> Iterator[Job]:

@@ -31,6 +31,7 @@ def launch_all(width, k):
         rows.squared_residuals(block, centers, index)
         sums.sum_runs(block, index, vector.double(), index)
         sums.sum_moves(block, index, index, index, k, vector.double(), centers.new_ones(width + 1))
+        sums.move_to_means(centers, centers, 0.5)
         pairs._products(block, listed, groups, "min")
         pairs._products(block, listed, groups, "squares")
         pairs._differences(block, listed, groups, "sum", 2)

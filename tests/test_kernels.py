@@ -15,7 +15,7 @@ from xclust._backend import fused
 from xclust._backend.block import Block
 from xclust._backend.nearest import nearest, nearest_among
 from xclust._backend.screen import Nearest
-from xclust._backend.sums import squared_residuals, sum_by_label, sum_moves
+from xclust._backend.sums import move_to_means, squared_residuals, sum_by_label, sum_moves
 from xclust._rows.rows import open_rows
 from xclust.indices import _search, silhouette
 from xclust.kmeans import _pruning
@@ -78,6 +78,20 @@ def test_row_primitives(kernel_backend, kind, d, metric, dtype):
         squares[np.arange(333), exclude] = np.inf
         found = nearest(block, array(centers), array(offsets), array(exclude)).labels
         reference.assert_nearest(kernel_backend.host(found), squares + offsets)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-200, 1e200])
+def test_move_to_means(kernel_backend, unit):
+    rng = np.random.default_rng(0)
+    (centers, means), totals = rng.normal(size=(2, 20, 150)), unit * np.r_[0, 0.4, 0.6, 1:18]
+    sums = np.c_[means * totals[:, None], totals]
+    sums[3, :-1], means[[0, 1, 3]] = np.nan, centers[[0, 1, 3]]
+    with np.errstate(all="ignore"):
+        moved, report = move_to_means(kernel_backend.array(centers), kernel_backend.array(sums), unit / 2)
+    np.testing.assert_allclose(kernel_backend.host(moved), means, rtol=1e-14)
+    np.testing.assert_allclose(
+        kernel_backend.host(report), [np.square(means - centers).sum(axis=1), totals], rtol=1e-13
+    )
 
 
 @pytest.mark.parametrize(("kind", "d"), CASES)

@@ -74,6 +74,19 @@ def sum_moves(
     )
 
 
+def move_to_means(centers: Array, sums: Array, least_weight: float) -> tuple[Array, Array]:
+    """The means of `sum_by_label`, or the old centres where one is NaN or too light.
+
+    With them, a report of shape (2, k): each centre's squared shift, and its weight.
+    """
+    if fused.accepts(sums):
+        return fused.load("sums").move_to_means(centers, sums, least_weight)
+    xp, totals = namespace(sums), sums[:, -1:]
+    means = sums[:, :-1] / totals
+    moved = xp.where((totals < least_weight) | xp.isnan(means[:, :1]), centers, means)
+    return moved, xp.concat([squared_norms(moved - centers)[None, :], totals.mT])
+
+
 def _are_few(block: Block, n_rows: int, k: int) -> bool:
     """Whether one product over all labels is quicker than sorting the rows."""
     most = min(8 * few_values(block.data), tile_bytes(block.data) // 16)

@@ -94,14 +94,14 @@ class _Measures(NamedTuple):
 
 def _validate(source: Source, metric: str, for_nearest: bool, first_row: int = 0) -> Rows:
     xp, is_unit = namespace(source.like), metric == "cosine"
-    layout, origin = source.layout, None
+    layout, origin, offset = source.layout, None, 0.0
     starts, n_rows = layout.starts.map(operator.add, first_row), layout.n_rows
     if metric != "precomputed":
-        [origin] = source.arrays.select([int(np.argmax(source.lengths))]).collect(
+        [(origin, offset)] = source.arrays.select([int(np.argmax(source.lengths))]).collect(
             _choose_origin, source.is_narrow, is_unit
         )
     measures, ranges = source.arrays.scan(_measure, starts, source.is_narrow, is_unit, for_nearest, origin)
-    if origin is not None and not is_unit and _drowns_rows(origin, measures, max(ranges)):
+    if origin is not None and not is_unit and _drowns_rows(offset, measures, max(ranges)):
         origin = None
         measures, ranges = source.arrays.scan(_measure, starts, source.is_narrow, is_unit, for_nearest, origin)
     least, greatest = min(ranges) if is_unit else max(ranges), max(ranges)
@@ -121,28 +121,32 @@ def _validate(source: Source, metric: str, for_nearest: bool, first_row: int = 0
     return Rows(blocks, layout, source.n_features, xp.float32 if source.is_narrow else xp.float64, origin, is_unit)
 
 
-def _choose_origin(data: Array, is_narrow: bool, is_unit: bool) -> Array | None:
-    """The mean of a few rows, if it lies far enough from zero that products of uncentred rows would lose digits."""
+def _choose_origin(data: Array, is_narrow: bool, is_unit: bool) -> tuple[Array | None, float]:
+    """The mean of a few rows, if it lies far enough from zero that products of uncentred rows would lose digits.
+
+    With it, its squared length.
+    """
     xp = namespace(data)
     count = min(256, max(4, tile_bytes(data) // (8 * data.shape[1])))
     rows = wide(data[:: data.shape[0] // count + 1, :])
     if is_unit:
         rows = rows / xp.sqrt(squared_norms(rows))[:, None]
-    mean = rows[0, :] + xp.mean(rows - rows[0, :], axis=0)  # exact in a constant column
-    squares = to_host(squared_norms(xp.concat([mean[None, :], rows])))
-    offset, variance = squares[0], squares[1:].mean() - squares[0]
+    mean = xp.mean(rows, axis=0, keepdims=True)
+    squares = to_host(squared_norms(xp.concat([mean, rows])))
+    offset, variance = float(squares[0]), squares[1:].mean() - squares[0]
     # The kernels centre for free and, in half precision, have few digits to lose.
     if not offset > variance * (1 if is_narrow and Block(data, xp.float32).is_fused else 16):
-        return None
-    return wide(cast(mean, xp.float32)) if is_narrow and not is_unit else mean
+        return None, 0.0
+    if is_narrow and not is_unit:
+        return wide(cast(mean[0, :], xp.float32)), offset
+    return rows[0, :] + xp.mean(rows - rows[0, :], axis=0), offset  # exact in a constant column
 
 
-def _drowns_rows(origin: Array, measures: Shards, largest: float) -> bool:
+def _drowns_rows(offset: float, measures: Shards, largest: float) -> bool:
     """Whether a row may lie so much nearer to zero than the origin does that subtracting it would erase the row."""
-    xp, offset = namespace(origin), float(squared_norms(origin))
-    low, high = offset * (1 - 2e-7), offset * (1 + 2e-7)
+    low, high = offset * (1 - 4e-7), offset * (1 + 4e-7)  # half of the margin is for the origin's own rounding
     return largest > low and any(
-        measures.collect(lambda found: bool(xp.any((found.norms > low) & (found.norms < high))))
+        measures.collect(lambda found: bool(namespace(found.norms).any((found.norms > low) & (found.norms < high))))
     )
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xclust._backend.arrays import Array, Delivery, namespace
 from xclust._backend.block import Block
 from xclust._backend.ops import full, nonzero, put, squared_norms, take
-from xclust._backend.sums import squared_residuals, sum_by_label, sum_moves
+from xclust._backend.sums import move_to_means, squared_residuals, sum_by_label, sum_moves
 from xclust._progress import steps
 from xclust._rows.shards import Shards
 from xclust.kmeans._problem import Problem
@@ -50,7 +50,7 @@ def lloyd(
         # A GPU would idle while the host waits for the report, so bet on an ordinary step and queue it now.
         runs_ahead = update.report.is_pending and len(blocks) == 1 and n_iter < max_iter
         ahead = advance(update, problem.is_lopsided) if runs_ahead else None
-        squared_shifts, totals = update.report.wait().T
+        squared_shifts, totals = update.report.wait()
         has_empty = totals.min() < problem.least_weight / 2
         refilled = _refill(problem, sums, centers, state.map(Assignment.labels)) if has_empty else None
         if refilled is not None:
@@ -96,12 +96,11 @@ class _Update(NamedTuple):
 
 
 def _update(problem: Problem, sums: Array, centers: Array) -> _Update:
-    xp, totals = problem.rows.xp, sums[:, -1:]
-    empty = totals < problem.least_weight / 2
-    means = problem.project(sums[:, :-1] / totals)
-    updated = xp.where(empty | xp.isnan(means[:, :1]) if problem.rows.is_unit else empty, centers, means)
-    squared_shifts = squared_norms(updated - centers)
-    return _Update(updated, squared_shifts, Delivery(xp.concat([squared_shifts[:, None], totals], axis=1)))
+    if problem.rows.is_unit:
+        totals = sums[:, -1:]
+        sums = problem.rows.xp.concat([problem.project(sums[:, :-1] / totals) * totals, totals], axis=1)
+    moved, report = move_to_means(centers, sums, problem.least_weight / 2)
+    return _Update(moved, report[0, :], Delivery(report))
 
 
 def _refill(problem: Problem, sums: Array, centers: Array, labels: Shards) -> Array | None:

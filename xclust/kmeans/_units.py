@@ -1,7 +1,5 @@
 """Centres and errors as the user sees them, from and to the coordinates of the blocks."""
 
-import numpy as np
-
 from xclust._backend.arrays import Array, to_host
 from xclust._backend.ops import cast, squared_norms
 from xclust._rows.rows import Rows
@@ -20,11 +18,12 @@ def import_centers(rows: Rows, centers: Array, name: str) -> Array:
     xp = rows.xp
     centers = rows.layout.place.adopt(centers, xp.float64)
     squares = squared_norms(centers)
-    valid = (squares < 1e200) & (squares > 0) if rows.is_unit else squares < 1e200
-    if not bool(xp.all(valid)):
-        row = int(np.argmin(to_host(valid)))
+    found = to_host(squares)
+    valid = (found < 1e200) & ((found > 0) | (not rows.is_unit))
+    if not valid.all():
+        row = int(valid.argmin())
         cause = (
-            "has zero length, so its cosine is undefined" if squares[row] == 0 else "has NaN, infinity or a huge value"
+            "has zero length, so its cosine is undefined" if found[row] == 0 else "has NaN, infinity or a huge value"
         )
         raise ValueError(f"Row {row} of {name} {cause}.")
     centers = centers / xp.sqrt(squares)[:, None] if rows.is_unit else centers

@@ -11,7 +11,6 @@ from xclust._backend.arrays import from_host
 from xclust._backend.block import Block
 from xclust._backend.fused.rows import frame, load_rows, row_tile
 
-TUNE = [64, 2, 512]
 _CHUNK = 128  # rows that are summed ahead, so that one huge cluster still fills the GPU
 
 
@@ -145,20 +144,34 @@ def sum_moves(
     n_words, columns = 1 if units.ndim == 1 else 2, min(512, 1 << width.bit_length())
     out = sources.new_zeros((*units.shape[:-2], k, width + 1))
     weights = None if weights is None else weights.contiguous()
-    _sum_moves[(-(-n // TUNE[0]),)](
-        *frame(block),
-        index,
-        sources,
-        targets,
-        weights,
-        units,
-        out,
-        n,
-        k,
-        width,
-        n_words,
-        TUNE[0],
-        min(columns, TUNE[2]),
-        num_warps=TUNE[1],
-    )
+    moves = (index, sources, targets, weights)
+    _sum_moves[(-(-n // 32),)](*frame(block), *moves, units, out, n, k, width, n_words, 32, columns)
     return out * units if n_words == 1 else (out * units).sum(0)
+
+
+@triton.jit(do_not_specialize=["k"])
+def _move_to_means(
+    Centers, Sums, Moved, Report, least: tl.float64, k, width, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+):
+    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    totals = tl.load(Sums + rows * (width + 1) + width, rows < k, 1.0)
+    squares = tl.zeros((ROWS, COLUMNS), tl.float64)
+    for start in range(0, width, COLUMNS):
+        columns = start + tl.arange(0, COLUMNS)[None, :]
+        cells, mask = rows[:, None] * width + columns, (rows < k)[:, None] & (columns < width)
+        centers = tl.load(Centers + cells, mask, 0.0)
+        means = tl.load(Sums + cells + rows[:, None], mask, 0.0) / totals[:, None]
+        means = tl.where((totals[:, None] >= least) & (means == means), means, centers)
+        tl.store(Moved + cells, means, mask)
+        squares += (means - centers) * (means - centers)
+    tl.store(Report + rows, tl.sum(squares, 1), rows < k)
+    tl.store(Report + k + rows, totals, rows < k)
+
+
+def move_to_means(centers: torch.Tensor, sums: torch.Tensor, least_weight: float) -> tuple[torch.Tensor, torch.Tensor]:
+    (k, width), tile = centers.shape, row_tile(centers.shape[1])
+    moved, report = centers.new_empty((k, width)), centers.new_empty((2, k))
+    _move_to_means[(-(-k // tile["ROWS"]),)](
+        centers.contiguous(), sums.contiguous(), moved, report, least_weight, k, width, **tile
+    )
+    return moved, report
