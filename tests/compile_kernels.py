@@ -10,31 +10,33 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from xclust._backend.block import Block
-from xclust._backend.fused import nearest, operands, pairs, product, rows, sums
+from xclust._backend.fused import nearest, pairs, product, rows, sums
+from xclust._backend.fused.precision import Precision
 from xclust._backend.groups import Groups, Pairs
 from xclust._backend.screen import Nearest
 
 
-def launch_all(width, k):
-    block, centers = Block(torch.zeros(256, width), torch.float32), torch.zeros(k, width, dtype=torch.float64)
-    index, vector = torch.zeros(256, dtype=torch.int64), torch.zeros(256)
-    groups = Groups(block.data, vector, centers[:1], np.array([5000]))
+def launch_all(width, k, dtype):
+    data, centers = torch.zeros(256, width, dtype=dtype), torch.zeros(k, width, dtype=torch.float64)
+    block = Block(data, torch.float64 if dtype == torch.float64 else torch.float32)
+    index, vector = torch.zeros(256, dtype=torch.int64), torch.zeros(256, dtype=block.dtype)
+    groups = Groups(data.to(block.dtype), vector, centers[:1], np.array([5000]))
     listed = Pairs(index, index, np.array([256]))
-    table = torch.zeros(2, k)
-    for is_split in {True, width <= product.NARROW}:
-        block.cache["operands"] = operands._operands(block, is_split)
+    table = vector.new_zeros(2, k)
+    for is_split in (False, True):
+        block.notes["precision"] = Precision(is_split)
         nearest.nearest_among(block, centers, index.view(2, 128), table > 0, vector, Nearest(index, vector), table)
         nearest.nearest(block, centers, centers[:, 0], index)
     nearest.nearest(block, centers[:2], centers[:2, 0], index)
-    pairs._products(block, listed, groups, "sum")
+    pairs._products(block, listed, groups, "squares")
+    pairs._differences(block, listed, groups, "sum", 2)
+    sums.sum_moves(block, index, index, index, k, vector.double(), centers.new_ones(block.itemsize // 4, 1, width + 1))
     if width == 384:
         rows.squared_residuals(block, centers, index)
         sums.sum_runs(block, index, vector.double(), index)
-        sums.sum_moves(block, index, index, index, k, vector.double(), centers.new_ones(width + 1))
         sums.move_to_means(centers, centers, 0.5)
+        pairs._products(block, listed, groups, "sum")
         pairs._products(block, listed, groups, "min")
-        pairs._products(block, listed, groups, "squares")
-        pairs._differences(block, listed, groups, "sum", 2)
 
 
 def main(capability, limit):
@@ -50,8 +52,8 @@ def main(capability, limit):
         assert shared <= limit
 
     JITFunction.run = compile_only
-    for width, k in [(3, 130), (384, 256), (512, 256)]:
-        launch_all(width, k)
+    for case in [(3, 130, torch.float64), (384, 256, torch.float32), (512, 256, torch.float32)]:
+        launch_all(*case)
 
 
 if __name__ == "__main__":

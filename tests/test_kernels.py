@@ -12,11 +12,14 @@ import xclust
 from tests import reference
 from tests.datasets import make
 from xclust._backend import fused
+from xclust._backend.arrays import Place
 from xclust._backend.block import Block
 from xclust._backend.nearest import nearest, nearest_among
 from xclust._backend.screen import Nearest
 from xclust._backend.sums import move_to_means, squared_residuals, sum_by_label, sum_moves
-from xclust._rows.rows import open_rows
+from xclust._rows.rows import _validate, open_rows
+from xclust._rows.shards import Local
+from xclust._rows.sources import Source
 from xclust.indices import _search, silhouette
 from xclust.kmeans import _pruning
 
@@ -24,18 +27,24 @@ CASES = [("blobs", 384), ("offset", 100), ("repeated", 40), ("tight and far", 3)
 
 
 @pytest.fixture
-def reviewed(monkeypatch, no_shortcuts):
-    """Even small screens are reviewed."""
-    monkeypatch.setattr(fused.load("operands"), "_SLIGHT", 0)
+def judged(monkeypatch, no_shortcuts):
+    """Even small screens are judged."""
+    monkeypatch.setattr(fused.load("precision"), "_SLIGHT", 0)
 
 
 @pytest.fixture(params=["half", "split"])
 def precision(request, monkeypatch, no_shortcuts):
-    monkeypatch.setattr(fused.load("operands"), "NARROW", 0 if request.param == "half" else math.inf)
+    for module in ("operands", "precision"):
+        monkeypatch.setattr(fused.load(module), "NARROW", 0 if request.param == "half" else math.inf)
+
+
+def two_groups(remote, share):
+    rng = np.random.default_rng(0)
+    return (rng.normal(size=(400, 24)) + remote * (rng.random((400, 1)) < share)).astype(np.float32)
 
 
 def check_nearest(backend, X, centers):
-    """Returns the block's cache."""
+    """Returns the block."""
     squares = reference.squares_to(X.astype(np.float64), centers)
     with open_rows(backend.array(X), for_nearest=True) as rows:
         [block] = rows.blocks
@@ -44,7 +53,7 @@ def check_nearest(backend, X, centers):
             labels, upper = map(backend.host, nearest(block, shifted))
             np.testing.assert_array_equal(labels, squares.argmin(axis=1))
             assert (upper >= np.sqrt(squares.min(axis=1))).all()
-    return block.cache
+    return block
 
 
 @pytest.mark.usefixtures("precision")
@@ -99,7 +108,7 @@ def test_trying_all_centers(kernel_backend, kind, d):
     X, _ = make(kind, 70, d, 2)
     rng, array = np.random.default_rng(0), kernel_backend.array
     centers, offsets, exclude = X[:6].astype(float), rng.random(6) * X.var(axis=0).sum(), rng.integers(6, size=70)
-    assert "operands" not in check_nearest(kernel_backend, X, centers)
+    assert "operands" not in check_nearest(kernel_backend, X, centers).cache
     squares = reference.squares_to(X, centers) + offsets
     squares[np.arange(70), exclude] = np.inf
     found = nearest(Block(array(X), array(X).dtype), array(centers), array(offsets), array(exclude)).labels
@@ -123,7 +132,7 @@ def test_integers_beyond_float32_keep_their_digits(kernel_backend):
 @pytest.mark.parametrize("scale", [2.0**-22, 1, 2.0**13])
 def test_float16_rows_are_screened_where_they_lie(kernel_backend, scale):
     X = (scale * np.random.default_rng(0).normal(size=(200, 64))).astype(np.float16)
-    values = check_nearest(kernel_backend, X, (X[:40].astype(float) + X[40:80]) / 3)["operands"].rows.values
+    values = check_nearest(kernel_backend, X, (X[:40].astype(float) + X[40:80]) / 3).cache["operands"].rows.values
     np.testing.assert_array_equal(kernel_backend.host(values), X)
 
 
@@ -151,16 +160,38 @@ def test_scores_are_lower_bounds_where_every_rounding_errs_alike(kernel_backend,
     np.testing.assert_array_equal(kernel_backend.host(found.labels)[:, 0], distances.argmin(axis=1))
 
 
-@pytest.mark.usefixtures("reviewed")
-@pytest.mark.parametrize(("remote", "is_split", "given_up"), [(0, False, None), (20, True, None), (1e4, True, True)])
-def test_precision_rises_with_the_close_calls(kernel_backend, remote, is_split, given_up):
-    rng = np.random.default_rng(0)
-    X = (rng.normal(size=(400, 24)) + remote * rng.choice([-1, 1], (400, 1))).astype(np.float32)
-    cache = check_nearest(kernel_backend, X, X[:100].astype(float))
-    assert (cache["operands"].is_split, cache.get(("given up", 100))) == (is_split, given_up)
+@pytest.mark.usefixtures("judged")
+@pytest.mark.parametrize(
+    ("remote", "share", "is_split", "given_up"),
+    [(0, 0.5, False, set()), (30, 0.5, True, set()), (1e4, 0.5, True, {100}), (1e4, 0.1, True, set())],
+)
+def test_precision_rises_with_the_work_of_the_recheck(kernel_backend, remote, share, is_split, given_up):
+    X = two_groups(remote, share)
+    precision = check_nearest(kernel_backend, X, X[:100].astype(float)).notes["precision"]
+    assert (precision.is_split, precision.given_up) == (is_split, given_up)
 
 
-@pytest.mark.usefixtures("reviewed")
+@pytest.mark.usefixtures("judged")
+def test_copies_beyond_half_the_rows_must_fit_the_budget(kernel_backend):
+    X = two_groups(30, 0.5)
+    with xclust.config_context(working_memory=0.02):
+        assert check_nearest(kernel_backend, X, X[:100].astype(float)).cache["operands"].rows.rests is None
+        X = X.astype(np.int8)
+        assert "operands" not in check_nearest(kernel_backend, X, X[:100].astype(float)).cache
+
+
+@pytest.mark.usefixtures("judged")
+def test_a_streamed_block_remembers_its_precision(kernel_backend):
+    X = kernel_backend.array(two_groups(30, 0.5))
+    arrays = Local([X], lambda items: (item.clone() for item in items))
+    blocks = _validate(Source(arrays, (400,), 24, True, X, Place.of(X)), "euclidean", False).blocks
+    for _ in range(3):
+        blocks.map(lambda block: nearest(block, block.read(slice(0, 100), block.xp.float64)))
+    precision = blocks.only().notes["precision"]
+    assert (precision.is_split, precision.n_screens[100]) == (True, 3)
+
+
+@pytest.mark.usefixtures("judged")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     ("kind", "d", "k"), [("uniform", 2, 40), ("blobs", 70, 9), ("heavy tails", 20, 135), ("tight and far", 20, 90)]
@@ -184,13 +215,14 @@ def test_pruned_iterations(kernel_backend, monkeypatch, kind, d, k, dtype):
         ("offset", 5, "manhattan"),
     ],
 )
-def test_silhouette(kernel_backend, monkeypatch, kind, d, metric):
+@pytest.mark.parametrize(("dtype", "each", "mean"), [("float32", 1e-4, 1e-5), ("float64", 1e-9, 1e-9)])
+def test_silhouette(kernel_backend, monkeypatch, kind, d, metric, dtype, each, mean):
     monkeypatch.setattr(silhouette, "_LEAST_PAIRS", 0)
-    X, labels = make(kind, 400, d, 3)
+    X, labels = make(kind, 400, d, 3, dtype)
     values = kernel_backend.host(xclust.silhouette_samples(kernel_backend.array(X), labels, metric=metric))
     expected = reference.silhouettes(X, labels, metric)
-    np.testing.assert_allclose(values, expected, atol=1e-4)
-    assert values.mean() == pytest.approx(expected.mean(), abs=1e-5)
+    np.testing.assert_allclose(values, expected, rtol=0, atol=each)
+    assert values.mean() == pytest.approx(expected.mean(), abs=mean)
 
 
 @pytest.mark.usefixtures("no_shortcuts")

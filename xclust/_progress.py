@@ -49,6 +49,7 @@ def progress_bar(title: str) -> Iterator[None]:
     bar = _Bar(title, 0.0 if wanted else _DELAY)
     token = _bar.set(bar)
     try:
+        bar.move(0.0, 1.0)
         yield
     finally:
         _bar.reset(token)

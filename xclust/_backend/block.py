@@ -23,6 +23,7 @@ class Block:
     picks: Array | None = None  # (n_rows,): the rows of `data` that belong to the block, if not all
     share: float = 1.0  # of all rows, and so of the memory for what is kept between visits
     fits_float32: bool = False  # the squared lengths do, so the kernels can screen even float64 rows
+    notes: dict[Any, Any] = field(default_factory=dict)  # small findings, which outlive a visit to a streamed block
     cache: dict[Any, Any] = field(default_factory=dict, init=False)  # what the kernels derive from the rows
 
     @classmethod
@@ -85,4 +86,4 @@ class Block:
         """The rows at `index`, without a copy of their values."""
         scale = None if self.scale is None else take(self.scale, index)
         picks = index if self.picks is None else take(self.picks, index)
-        return replace(self, scale=scale, norms=take(self.norms, index), picks=picks, share=1.0)
+        return replace(self, scale=scale, norms=take(self.norms, index), picks=picks, share=1.0, notes={})

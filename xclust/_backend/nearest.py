@@ -18,11 +18,7 @@ TILE_ROWS = 128  # rows that share a list of candidates
 
 def prepare_nearest(block: Block) -> Array:
     """The rows' squared lengths, from the pass that gets the block ready for `nearest` if it needs one."""
-    if not block.is_fused or len(block) * block.n_features <= 2**24:  # a small block may need no screen
-        return squared_residuals(block)
-    norms = block.xp.empty(len(block), dtype=block.xp.float64, device=block.data.device)
-    fused.load("operands").operands(block, norms)
-    return norms
+    return fused.load("nearest").prepare(block) if block.is_fused else squared_residuals(block)
 
 
 def nearest(block: Block, centers: Array, offsets: Array | None = None, exclude: Array | None = None) -> Nearest:

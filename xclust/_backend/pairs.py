@@ -29,7 +29,7 @@ from xclust._backend.repeats import first_equal_rows, without_repeats
 from xclust._backend.tiles import few_rows, join, map_rows, map_tiles, similar_batches, slices, tile_bytes
 
 _LEAST_WORK = 2000  # distances for each row of the block
-_PAIR_COST = 48  # reading and centring a row for a pair costs about this many distances
+PAIR_COST = 48  # reading and centring a row for a pair costs about this many distances
 
 
 def reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float = 2) -> Array:
@@ -47,15 +47,11 @@ def reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction,
     return _reduce_distances(block, pairs, groups, how, p)
 
 
-def _is_fused(block: Block) -> bool:
-    """No recheck follows the pair kernels, so they cannot serve float64."""
-    return block.is_fused and block.itemsize == 4
-
-
 def _reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float) -> Array:
-    if _is_fused(block):
+    # The kernels take float64 rows by differences, which a product outruns if they are wide.
+    if block.is_fused and (block.itemsize == 4 or p != 2 or block.n_features <= 128):
         return fused.load("pairs").reduce_distances(block, pairs, groups, how, p)
-    groups_are_tiny = pairs.counts @ (groups.sizes + _PAIR_COST) > 2 * len(block) * groups.sizes.sum()
+    groups_are_tiny = pairs.counts @ (groups.sizes + PAIR_COST) > 2 * len(block) * groups.sizes.sum()
     if groups_are_tiny or len(block) <= 256 * few_rows(pairs.rows):
         return _across_groups(block, pairs, groups, how, p)
     if block.xp is np and how == "sum" and groups.rows is not None:
@@ -66,7 +62,8 @@ def _reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction
 
 def extreme_error(block: Block) -> float:
     """An alpha such that a squared extreme is within alpha * (|x - centre|^2 + max |offset|^2) of the truth."""
-    return 3 * (2.0**-10 if _is_fused(block) else 0) + 3 * product_error(4 * block.n_features, block.dtype, block.xp)
+    is_rounded = block.is_fused and block.itemsize == 4
+    return 3 * (2.0**-10 if is_rounded else 0) + 3 * product_error(4 * block.n_features, block.dtype, block.xp)
 
 
 def sum_squared_forms(block: Block, pairs: Pairs, forms: Groups) -> Array:
@@ -74,7 +71,7 @@ def sum_squared_forms(block: Block, pairs: Pairs, forms: Groups) -> Array:
 
     Here `forms.norms` are any numbers. Operands may be rounded to half precision.
     """
-    if _is_fused(block) and pairs.rows.shape[0]:
+    if block.is_fused and pairs.rows.shape[0]:
         return fused.load("pairs").sum_squared_forms(block, pairs, forms)
     return _within_groups(block, pairs, forms, "squares", 2)
 

@@ -83,7 +83,7 @@ def move_to_means(centers: Array, sums: Array, least_weight: float) -> tuple[Arr
         return fused.load("sums").move_to_means(centers, sums, least_weight)
     xp, totals = namespace(sums), sums[:, -1:]
     means = sums[:, :-1] / totals
-    moved = xp.where((totals < least_weight) | xp.isnan(means[:, :1]), centers, means)
+    moved = xp.where((totals < least_weight) | xp.isnan(means), centers, means)
     return moved, xp.concat([squared_norms(moved - centers)[None, :], totals.mT])
 
 

@@ -89,6 +89,7 @@ class _Measures(NamedTuple):
 
     scale: Array | None
     norms: Array
+    notes: dict[Any, Any]
     cache: dict[Any, Any]
 
 
@@ -112,7 +113,7 @@ def _validate(source: Source, metric: str, for_nearest: bool, first_row: int = 0
 
     def as_block(data: Array, found: _Measures) -> Block:
         share = data.shape[0] / n_rows
-        block = Block(data, dtype, found.scale, origin, found.norms, share=share, fits_float32=fits_float32)
+        block = Block(data, dtype, found.scale, origin, found.norms, None, share, fits_float32, found.notes)
         block.cache.update(found.cache if fits_float32 else {})
         return block
 
@@ -134,7 +135,7 @@ def _choose_origin(data: Array, is_narrow: bool, is_unit: bool) -> tuple[Array |
     mean = xp.mean(rows, axis=0, keepdims=True)
     squares = to_host(squared_norms(xp.concat([mean, rows])))
     offset, variance = float(squares[0]), squares[1:].mean() - squares[0]
-    # The kernels centre for free and, in half precision, have few digits to lose.
+    # The kernels have few digits to lose in half precision, and subtract from narrow rows exactly and for free.
     if not offset > variance * (1 if is_narrow and Block(data, xp.float32).is_fused else 16):
         return None, 0.0
     if is_narrow and not is_unit:
@@ -164,7 +165,7 @@ def _measure(
     if not is_unit:
         if largest == 0 and data.dtype == xp.float64 and 0 < max(xp.max(data), -xp.min(data)) < 1 / _LIMIT:
             largest = math.ulp(0)  # every square underflowed
-        return _Measures(None, norms, block.cache), [largest]
+        return _Measures(None, norms, {}, block.cache), [largest]
     smallest = float(xp.min(norms))
     if smallest < _LIMIT**-2:
         row = start + int(xp.argmin(norms))
@@ -173,7 +174,7 @@ def _measure(
     norms = (
         full(len(block), 1, norms) if origin is None else squared_residuals(replace(block, scale=scale, origin=origin))
     )
-    return _Measures(scale, norms, {}), [smallest, largest]
+    return _Measures(scale, norms, {}, {}), [smallest, largest]
 
 
 def _bad_value(data: Array, row: int, start: int) -> ValueError:

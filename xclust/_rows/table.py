@@ -3,24 +3,26 @@
 from xclust._backend.arrays import Array, memory_budget
 from xclust._backend.block import Block
 from xclust._backend.distances import distances
+from xclust._backend.sums import Runs
 from xclust._backend.tiles import few_rows
 from xclust._rows.clustering import Clustering
+from xclust._rows.rows import Rows
 from xclust._rows.shards import Shards
 
-_FEW = 512  # rows
+_FEW = 640  # rows; on a GPU many more, if a product gives their distances
 
 
-def fits_a_table(clustering: Clustering) -> bool:
+def fits_a_table(clustering: Clustering, p: float = 2) -> bool:
     n, rows = clustering.n, clustering.rows
-    is_few = n <= _FEW * few_rows(rows.like) and len(rows.blocks) == 1
-    return is_few and 32 * n * (n + rows.n_features) <= memory_budget(rows.like)
+    is_few = n <= _FEW * (few_rows(rows.like) if p == 2 else 1) and len(rows.blocks) == 1
+    return is_few and 32 * n * (n + 2 * rows.n_features) <= memory_budget(rows.like)
 
 
-def distance_table(clustering: Clustering, p: float = 2) -> Shards:
-    """A single shard with the float64 distance from each row to each."""
+def distance_table(clustering: Clustering, queries: Rows, p: float = 2) -> Shards:
+    """A single shard of float64 distances, of shape (all rows in the order of their clusters, queries)."""
 
-    def measure(block: Block) -> Array:
-        rows = block.read(slice(0, len(block)), block.xp.float64)
-        return distances(rows, rows, p)
+    def measure(block: Block, runs: Runs, others: Block) -> Array:
+        dtype = block.xp.float64
+        return distances(block.read(runs.index, dtype), others.read(slice(0, len(others)), dtype), p)
 
-    return clustering.rows.blocks.map(measure)
+    return clustering.rows.blocks.map(measure, clustering.runs, queries.blocks)

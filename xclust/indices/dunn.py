@@ -22,6 +22,7 @@ from xclust._backend.ops import (
     reduce_by_label,
     take,
 )
+from xclust._backend.sums import Runs
 from xclust._backend.tiles import map_rows
 from xclust._progress import progress_bar
 from xclust._rows.clustering import Clustering, open_clustering
@@ -72,16 +73,17 @@ def dunn(clustering: Clustering, *, between: str = "single", within: str = "diam
     clustering.check_defined("Dunn's index")
     with progress_bar("Dunn"):
         if (between, within) == ("single", "diameter") and fits_a_table(clustering):
-            [(closest, widest)] = distance_table(clustering).collect(_extremes, clustering.labels.codes)
+            table = distance_table(clustering, clustering.rows)
+            [(closest, widest)] = table.collect(_extremes, clustering.runs, clustering.labels.codes)
         else:
             closest, widest = separation(clustering), spread(clustering) if clustering.wcss else 0.0
     closest, widest = (length if length**2 > clustering.noise_floor else 0.0 for length in (closest, widest))
     return ratio(closest, widest, "Dunn's index", "two perfectly tight clusters coincide")
 
 
-def _extremes(table: Array, codes: Array) -> tuple[float, float]:
+def _extremes(table: Array, runs: Runs, codes: Array) -> tuple[float, float]:
     """The least distance between clusters, and the greatest within one."""
-    xp, is_within = namespace(table), codes[:, None] == codes
+    xp, is_within = namespace(table), take(codes, runs.index)[:, None] == codes
     return float(xp.min(xp.where(is_within, math.inf, table))), float(xp.max(xp.where(is_within, table, 0.0)))
 
 

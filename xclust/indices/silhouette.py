@@ -8,7 +8,7 @@ from xclust._backend.arrays import Array, is_narrow, namespace
 from xclust._backend.block import Block
 from xclust._backend.groups import Pairs
 from xclust._backend.ops import arange, cast, flat, full, nonzero, reduce_by_label, reduce_runs, sort_labels, take
-from xclust._backend.sums import Runs
+from xclust._backend.pairs import PAIR_COST
 from xclust._backend.tiles import few_rows, join, map_rows
 from xclust._progress import progress_bar
 from xclust._rows.clustering import Clustering, open_clustering
@@ -80,8 +80,8 @@ def silhouettes(clustering: Clustering, metric: str, index: Shards | None = None
         elif metric in ("sqeuclidean", "cosine"):  # between unit rows, cosine distance is half the squared distance
             means = _from_moments(clustering, queries)
         else:
-            method = _from_table if fits_a_table(clustering) else _from_pairs
-            means = method(clustering, queries, 2 if metric == "euclidean" else 1)
+            p = 2 if metric == "euclidean" else 1
+            means = (_from_table if fits_a_table(clustering, p) else _from_pairs)(clustering, queries, p)
     values = means.map(_silhouette, queries.codes, clustering.sizes)
     if index is None:
         clustering.memo["silhouettes", metric] = values
@@ -114,10 +114,7 @@ def _from_moments(clustering: Clustering, queries: _Queries) -> Shards:
 
 
 def _from_table(clustering: Clustering, queries: _Queries, p: int) -> Shards:
-    def average(table: Array, runs: Runs, codes: Array, sizes: Array) -> _Means:
-        return _table_means(take(table.mT, runs.index), codes, sizes)
-
-    return queries.pick(distance_table(clustering, p)).map(average, clustering.runs, queries.codes, clustering.sizes)
+    return distance_table(clustering, queries.rows, p).map(_table_means, queries.codes, clustering.sizes)
 
 
 def _table_means(table: Array, codes: Array, sizes: Array) -> _Means:
@@ -130,11 +127,8 @@ def _table_means(table: Array, codes: Array, sizes: Array) -> _Means:
 
 def _from_pairs(clustering: Clustering, queries: _Queries, p: int) -> Shards:
     """Sum distances to the own cluster and to every cluster that could be the nearest."""
-    prunes = (
-        p == 2
-        and clustering.n * len(queries.rows) > _LEAST_PAIRS * few_rows(clustering.sizes) ** 2
-        and clustering.k > 2
-    )
+    work = (clustering.n + PAIR_COST * clustering.k) * len(queries.rows)
+    prunes = p == 2 and clustering.k > 2 and work > _LEAST_PAIRS * few_rows(clustering.sizes) ** 2
     ceilings = clustering.nearest_other(queries.rows, queries.codes, clustering.variances) if prunes else None
     means = queries.rows.layout.anchors.map(
         lambda rows: _Means(full(rows.shape, 0, rows), full(rows.shape, math.inf, rows))

@@ -59,7 +59,6 @@ class Problem:
     @cached_property
     def is_lopsided(self) -> bool:
         """Whether some rows are so heavy or so long that taking one out of a sum could erase the rest."""
-
         some = np.concatenate(
             self.rows.layout.anchors.collect(lambda norms: to_host(norms[:: norms.shape[0] // 1024 + 1]))
         )

@@ -72,5 +72,5 @@ def _combine(pieces: list[tuple[Block, Array | None]], is_unit: bool) -> Sample:
     if len(blocks) > 1:
         scale = None if block.scale is None else join([piece.scale for piece in blocks])
         data, norms = join([piece.data for piece in blocks]), join([piece.norms for piece in blocks])
-        block = replace(block, data=data, scale=scale, norms=norms, share=1.0)
+        block = Block(data, block.dtype, scale, block.origin, norms, fits_float32=block.fits_float32)
     return Sample(block, None if weights[0] is None else join(weights), is_unit)

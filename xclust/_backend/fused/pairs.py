@@ -1,4 +1,4 @@
-"""The pair primitive as two kernels: half-precision products, and float32 differences where those will not do.
+"""The pair primitive as two kernels: half-precision products, and differences where those will not do.
 
 The product kernel measures distances between the *rounded* rows, so a distance is never off by more than their
 rounding, however close the rows. Over a large group those errors average out. Whether they do is checked, not
@@ -112,10 +112,10 @@ def _by_differences(
     neutral: tl.constexpr = BIG if HOW == "min" else 0.0
     result, mine = tl.full((ROWS,), neutral, tl.float64), U + rows.to(tl.int64)[:, None] * width
     for span in range(0, size, _SPAN):
-        total = tl.full((ROWS, OTHERS), neutral, tl.float32)
+        total = tl.full((ROWS, OTHERS), neutral, U.dtype.element_ty)
         for start in range(span, tl.minimum(span + _SPAN, size), OTHERS):
             within = start + tl.arange(0, OTHERS)[None, :]
-            theirs, table = Columns + first + tl.minimum(within, size - 1), tl.zeros((ROWS, OTHERS), tl.float32)
+            theirs, table = Columns + first + tl.minimum(within, size - 1), tl.zeros_like(total)
             for column in tl.range(0, width, loop_unroll_factor=4):
                 difference = tl.load(mine + column) - tl.load(theirs + n_members.to(tl.int64) * column)
                 table += tl.abs(difference) if P == 1 else difference * difference
@@ -149,7 +149,7 @@ def _products(block: Block, pairs: Pairs, groups: Groups, how: str) -> torch.Ten
     if "rounded" not in groups.cache:
         groups.cache["rounded"] = round_offsets(Block(groups.offsets, block.dtype), torch.float16, width)
     members = groups.cache["rounded"]
-    terms = groups.norms if how == "squares" else members.rounded_norms
+    terms = groups.norms.float() if how == "squares" else members.rounded_norms
     for rows, jobs, part in _launches(block, pairs, groups, out, torch.float16, width, 128):
         options = long_layout(width, groups.sizes.max(), out.device)
         operands = rows.values, rows.scales, rows.norms, rows.rounded_norms, members.values, members.scales, terms
@@ -164,7 +164,8 @@ def _differences(block: Block, pairs: Pairs, groups: Groups, how: str, p: float)
     columns, width = groups.cache["columns"], block.n_features
     # A thread shares each value of a row among its members, so long groups get wide tiles.
     tile_rows, others = (16, 128) if groups.sizes.max() < 512 else (16, 512) if len(out) > 2**13 else (4, 1024)
-    for rows, jobs, part in _launches(block, pairs, groups, out, torch.float32, width, tile_rows):
+    others = others * 4 // block.itemsize  # the tile's two tables stay in registers
+    for rows, jobs, part in _launches(block, pairs, groups, out, block.dtype, width, tile_rows):
         _by_differences[(len(jobs),)](
             rows.values, columns, jobs, part, columns.shape[1], width, how, p, tile_rows, others
         )
@@ -178,7 +179,8 @@ def _audit_positions(counts: np.ndarray) -> np.ndarray:
 
 
 def reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: str, p: float) -> torch.Tensor:
-    if p != 2 or block.n_features <= NARROW or pairs.counts @ groups.sizes <= _DIRECT // block.n_features:
+    is_slight = pairs.counts @ groups.sizes <= _DIRECT // block.n_features
+    if p != 2 or block.itemsize == 8 or block.n_features <= NARROW or is_slight:
         return _differences(block, pairs, groups, how, p)
     out = _products(block, pairs, groups, how)
     if how != "sum":

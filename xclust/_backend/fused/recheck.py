@@ -39,16 +39,22 @@ def try_all(
     tl.store(Upper + rows, tl.sqrt(best + 1e-32) * BOUND_MARGIN, live)
 
 
-@triton.jit(do_not_specialize=["n", "k"])
+@triton.jit(do_not_specialize=["n", "k", "allowance"])
 def settle(
-    X, XRest, XScales, XNorms, C, CRest, CScales, CTerms, Exclude, Tiles, Labels, Upper, NClose, Close,
-    n, k, error, floor, Data, stride, Picks, Scale, Origin, Centers, Offsets, width,
+    X, XRest, XScales, XNorms, C, CRest, CScales, CTerms, Exclude, Tiles, Labels, Upper, Counts, Close,
+    n, k, error, floor, allowance, Data, stride, Picks, Scale, Origin, Centers, Offsets, width,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr, OTHERS: tl.constexpr,
 ):  # fmt: skip
-    """Measure the contenders of the screen's close calls. A crowded row is screened again to find them."""
-    n_crowded, n_duels = tl.load(NClose), tl.load(NClose + 1)
+    """Measure the contenders of the screen's close calls. A crowded row is screened again to find them.
+
+    `Counts[2]` adds up the crowded rows' contenders. Beyond an `allowance` of distances a row, the work is abandoned.
+    """
+    n_crowded, n_duels, most = tl.load(Counts), tl.load(Counts + 1), n.to(tl.int64) * allowance
+    if 2 * n_duels + 3 * n_crowded > most:
+        return
     lanes, within, step = tl.arange(0, OTHERS), tl.arange(0, ROWS), tl.num_programs(0) * ROWS
-    for first in range(tl.program_id(0) * ROWS, n_crowded, step):
+    first, spent = tl.program_id(0).to(tl.int64) * ROWS, tl.zeros((), tl.int64)
+    while (first < n_crowded) & (spent <= most):
         live = first + within < n_crowded
         slots = tl.load(Close + first + within, live, 0)
         rows = slots if Tiles is None else tl.load(Tiles + slots)
@@ -57,6 +63,7 @@ def settle(
         upper = tl.load(Upper + slots).to(tl.float32)
         upper *= upper
         best, labels = tl.full((ROWS,), float("inf"), tl.float64), tl.zeros((ROWS,), tl.int32)
+        n_turns = tl.zeros((ROWS,), tl.int64)
         for start in range(0, k, OTHERS):
             real, centers = start + lanes < k, tl.minimum(start + lanes, k - 1)
             total = products(X, XRest, rows, C, CRest, centers, WIDTH)
@@ -67,14 +74,16 @@ def settle(
             turn = tl.min(waiting, 1)
             while tl.min(turn, 0) < k:
                 busy = turn < k
+                n_turns += busy.to(tl.int64)
                 best, labels = _challenge(
                     Data, stride, Picks, Scale, Origin, Centers, Offsets, width, rows, busy, turn, best, labels, COLUMNS
                 )
                 turn = tl.min(tl.where(waiting > turn[:, None], waiting, k), 1)
         tl.store(Labels + slots, labels, live)
-    for first in range(step - ROWS - tl.program_id(0) * ROWS, n_duels, step):  # the idle programs go first
-        live = first + within < n_duels
-        slots = tl.load(Close + n - 1 - first - within, live, 0)
+        first, spent = first + step, tl.atomic_add(Counts + 2, tl.sum(n_turns, 0), sem="relaxed")
+    for start in range(step - ROWS - tl.program_id(0) * ROWS, n_duels, step):  # the idle programs go first
+        live = start + within < n_duels
+        slots = tl.load(Close + n - 1 - start - within, live, 0)
         rows = slots if Tiles is None else tl.load(Tiles + slots)
         holders, rivals = tl.load(Labels + slots, live, 0).to(tl.int32), tl.load(Close + n + slots, live, 0)
         best, labels = tl.full((ROWS,), float("inf"), tl.float64), tl.zeros((ROWS,), tl.int32)

@@ -89,7 +89,7 @@ def squared_residuals(block: Block, centers: torch.Tensor | None, labels: torch.
 class Rounded(NamedTuple):
     """Rows as operands of a product: row i is about `(values[i] + rests[i]) * scales[i]`."""
 
-    values: torch.Tensor  # float16 or float32, padded with zeros
+    values: torch.Tensor  # padded with zeros
     rests: torch.Tensor | None  # what the rounding left out, in float16 too
     scales: torch.Tensor
     norms: torch.Tensor  # squared, before rounding
@@ -117,7 +117,8 @@ def _round(
         columns = start + tl.arange(0, COLUMNS)
         cells, mask = slots[:, None] * padded + columns[None, :], live[:, None] & (columns < padded)[None, :]
         x = load_offsets(X, stride, Picks, Scale, Origin, rows, live, columns, width, Centers, labels)
-        x = (x * inverse[:, None]).to(tl.float32)
+        if Values.dtype.element_ty != tl.float64:
+            x = (x * inverse[:, None]).to(tl.float32)
         values = x.to(Values.dtype.element_ty)
         tl.store(Values + cells, values, mask)
         if Rests is not None:
@@ -138,10 +139,12 @@ def _fill(out: Rounded, block: Block, shift: tuple[torch.Tensor | None, ...], ex
     return out
 
 
-def round_rows(block: Block, is_split: bool, exact_norms: torch.Tensor | None = None) -> Rounded:
-    """The rows in float16, with their rests if `is_split`. Fills `exact_norms` in float64."""
+def round_rows(
+    block: Block, is_split: bool, exact_norms: torch.Tensor | None = None, values: torch.Tensor | None = None
+) -> Rounded:
+    """The rows in float16, with their rests if `is_split`. Fills `exact_norms` in float64, and reuses `values`."""
     n, new = len(block), block.data.new_empty
-    values = new((n, padded_width(block.n_features)), dtype=torch.float16)
+    values = new((n, padded_width(block.n_features)), dtype=torch.float16) if values is None else values
     rests = torch.empty_like(values) if is_split else None
     out = Rounded(values, rests, new(n, dtype=torch.float32), new(n, dtype=torch.float32), None)
     return _fill(out, block, (None, None, None), exact_norms)

@@ -17,14 +17,14 @@ def lower_bounds(total, row_scales, row_terms, CScales, CTerms, centers, real, e
 
 
 @triton.jit(do_not_specialize=["k"])
-def list_candidates(Mask, Lists, Counts, k, STEP: tl.constexpr):
+def list_candidates(Mask, Lists, Lengths, k, STEP: tl.constexpr):
     tile, count = tl.program_id(0).to(tl.int64), 0
     for start in range(0, k, STEP):
         centers = start + tl.arange(0, STEP)
         wanted = tl.load(Mask + tile * k + centers, centers < k, 0).to(tl.int32)
         tl.store(Lists + tile * k + count + tl.cumsum(wanted, 0) - 1, centers, wanted != 0)
         count += tl.sum(wanted, 0)
-    tl.store(Counts + tile, count)
+    tl.store(Lengths + tile, count)
 
 
 @triton.jit
@@ -43,20 +43,20 @@ def _may_win(packed, upper):
 
 @triton.jit(do_not_specialize=["n", "k"])
 def screen(
-    X, XRest, XScales, XNorms, C, CRest, CScales, CTerms, Exclude, Tiles, Labels, Upper, NClose, Close,
-    n, k, error, floor, Lists, Counts, Reference, Minima,
+    X, XRest, XScales, XNorms, C, CRest, CScales, CTerms, Exclude, Tiles, Labels, Upper, Counts, Close,
+    n, k, error, floor, Lists, Lengths, Reference, Minima,
     ROWS: tl.constexpr, WIDTH: tl.constexpr, OTHERS: tl.constexpr,
 ):  # fmt: skip
     """Label a tile, and list its close calls: crowded rows from the start of `Close[0]`, and duels from its end.
 
-    `NClose` counts the two kinds. A duel has just two contenders, the label and the rival in `Close[1]`.
+    `Counts` counts the two kinds. A duel has just two contenders, the label and the rival in `Close[1]`.
     """
     tile = tl.program_id(0).to(tl.int64)
     slots, lanes = tile * ROWS + tl.arange(0, ROWS), tl.arange(0, OTHERS)
     if Tiles is None:
         rows, count = tl.minimum(slots, n - 1), k
     else:
-        count = tl.load(Counts + tile)
+        count = tl.load(Lengths + tile)
         if count < 2:
             return
         rows, reference = tl.load(Tiles + slots), tl.load(Reference + slots).to(tl.float32)
@@ -101,5 +101,5 @@ def screen(
     is_crowded = live & _may_win(third, upper)
     is_duel = live & _may_win(second, upper) & ~is_crowded
     tl.store(Close + n + slots, rivals, is_duel)
-    _append(NClose, Close, 1, slots, is_crowded)
-    _append(NClose + 1, Close + n - 1, -1, slots, is_duel)
+    _append(Counts, Close, 1, slots, is_crowded)
+    _append(Counts + 1, Close + n - 1, -1, slots, is_duel)

@@ -124,8 +124,9 @@ def fixed_point_units(block: Block, weights: torch.Tensor | None) -> torch.Tenso
         totals, leasts = ([*totals, len(block)], [*leasts, 1]) if weights is None else (totals, leasts)
         units = [math.ldexp(1, math.frexp(total)[1] - 61) for total in totals]
         is_fine = all(1e-290 < unit <= 2.0**-24 * least for unit, least in zip(units, leasts, strict=True))
-        row = np.repeat(units, [block.n_features, 1])
-        words = row if block.itemsize == 4 else np.stack([row, row * 2.0**-30])[:, None]
+        words = np.outer([1] if block.itemsize == 4 else [1, 2.0**-30], np.repeat(units, [block.n_features, 1]))[
+            :, None
+        ]
         block.cache["units"] = weights, from_host(words, lengths) if is_fine else None
     return block.cache["units"][1]
 
@@ -141,12 +142,12 @@ def sum_moves(
 ) -> torch.Tensor:
     """By integer atomics, whose order does not matter. It needs no list of the moved rows, and so no wait."""
     n, width = len(block), block.n_features
-    n_words, columns = 1 if units.ndim == 1 else 2, min(512, 1 << width.bit_length())
-    out = sources.new_zeros((*units.shape[:-2], k, width + 1))
+    n_words, columns = len(units), min(512, 1 << width.bit_length())
+    out = sources.new_zeros((n_words, k, width + 1))
     weights = None if weights is None else weights.contiguous()
     moves = (index, sources, targets, weights)
     _sum_moves[(-(-n // 32),)](*frame(block), *moves, units, out, n, k, width, n_words, 32, columns)
-    return out * units if n_words == 1 else (out * units).sum(0)
+    return (out * units)[0] if n_words == 1 else (out * units).sum(0)
 
 
 @triton.jit(do_not_specialize=["k"])
