@@ -48,10 +48,11 @@ def reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction,
 
 
 def _reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float) -> Array:
-    # The kernels take float64 rows by differences, which a product outruns if they are wide.
-    if block.is_fused and (block.itemsize == 4 or p != 2 or block.n_features <= 128):
-        return fused.load("pairs").reduce_distances(block, pairs, groups, how, p)
     groups_are_tiny = pairs.counts @ (groups.sizes + PAIR_COST) > 2 * len(block) * groups.sizes.sum()
+    # The kernels take float64 rows by differences, which a product outruns if they are wide.
+    wants_product = p == 2 and (groups_are_tiny or (block.itemsize == 8 and block.n_features > 128))
+    if block.is_fused and not wants_product:
+        return fused.load("pairs").reduce_distances(block, pairs, groups, how, p)
     if groups_are_tiny or len(block) <= 256 * few_rows(pairs.rows):
         return _across_groups(block, pairs, groups, how, p)
     if block.xp is np and how == "sum" and groups.rows is not None:
