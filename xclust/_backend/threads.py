@@ -2,8 +2,9 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
@@ -13,6 +14,8 @@ from xclust._config import get_config
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_ALONE = 0.004  # seconds: a call that ends sooner would lose more by starting threads than they save
 
 
 @cache
@@ -48,7 +51,7 @@ class _BlasLimit:
 
 
 _blas_limit = _BlasLimit()
-_team: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("xclust_team", default=None)
+_team: ContextVar[tuple[ThreadPoolExecutor, int, float] | None] = ContextVar("xclust_team", default=None)
 
 
 @contextmanager
@@ -58,7 +61,7 @@ def thread_team() -> Iterator[None]:
         size, started = get_config().n_threads or available, []
         # The pool loses track of a thread if Ctrl-C arrives while it starts.
         pool = ThreadPoolExecutor(size, "xclust", lambda: started.append(threading.current_thread()))
-        token = _team.set((pool, size))
+        token = _team.set((pool, size, time.monotonic() + _ALONE))
         try:
             yield
         finally:
@@ -70,7 +73,7 @@ def thread_team() -> Iterator[None]:
 
 def share_out(function: Callable[[T], R], items: Sequence[T], limit: int, report: Callable[[int], None]) -> list[R]:
     """Map over items on at most `limit` threads, the caller's among them. An error or Ctrl-C stops them all."""
-    pool, size = _team.get() or (None, 1)
+    pool, size, due = _team.get() or (None, 1, 0.0)
     results: list[Any] = [None] * len(items)
     queue, failed = iter(range(len(items))), threading.Event()
 
@@ -88,12 +91,16 @@ def share_out(function: Callable[[T], R], items: Sequence[T], limit: int, report
         finally:
             _team.reset(token)
 
-    helpers = []
+    helpers: list[Future[None]] = []
+
+    def lead(position: int) -> None:
+        report(position)
+        if pool is not None and not helpers and (len(items) > 8 or time.monotonic() >= due):
+            for _ in range(min(size, limit, len(items) - position) - 1):
+                helpers.append(pool.submit(copy_context().run, work))
+
     try:
-        for _ in range(min(size, limit, len(items)) - 1):
-            assert pool is not None
-            helpers.append(pool.submit(copy_context().run, work))
-        work(report)
+        work(lead)
     except BaseException:
         failed.set()
         raise
