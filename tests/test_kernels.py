@@ -172,7 +172,7 @@ def test_precision_rises_with_the_work_of_the_recheck(kernel_backend, remote, sh
 
 
 @pytest.mark.usefixtures("judged")
-def test_copies_beyond_half_the_rows_must_fit_the_budget(kernel_backend):
+def test_extra_copies_must_fit_the_budget(kernel_backend):
     X = two_groups(30, 0.5)
     with xclust.config_context(working_memory=0.02):
         assert check_nearest(kernel_backend, X, X[:100].astype(float)).cache["operands"].rows.rests is None

@@ -10,6 +10,8 @@ import xclust
 from tests import reference
 from tests.datasets import make
 from xclust._backend import ops, tiles
+from xclust._backend.arrays import unpacked
+from xclust._backend.axes import principal_axes
 from xclust._backend.block import Block
 from xclust._backend.distances import distances, product_error, square_floors
 from xclust._backend.groups import Groups, Pairs
@@ -125,3 +127,19 @@ def test_reduce_distances(backend, how, p, sizes):
     table = cdist(X[: len(owner)], X, "minkowski", p=p)
     expected = np.stack([reduced(table[owner == group], how) for group in range(len(sizes))])
     np.testing.assert_allclose(backend.host(found), expected[mask], rtol=1e-9, atol=1e-12)
+
+
+def test_every_float16_is_unpacked_exactly():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(256, 256)[::-1].T
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(unpacked(halves), halves.astype(np.float32), strict=True)
+
+
+@pytest.mark.parametrize("d", [1, 3, 60])
+def test_principal_axes(backend, d):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(200, d)) * 0.7 ** np.arange(d) @ np.linalg.qr(rng.normal(size=(d, d))).Q
+    _, values, expected = np.linalg.svd(rows, full_matrices=False)
+    axes, squares = principal_axes(backend.array(rows), 4, 5, rng)
+    np.testing.assert_allclose(abs(expected[:4] @ backend.host(axes)), np.eye(min(d, 4)), atol=1e-9)
+    np.testing.assert_allclose(squares, values[:4] ** 2)

@@ -211,3 +211,14 @@ def test_undefined(backend, labels, noise):
 def test_bad_options(option):
     with pytest.raises(ValueError, match=f"{next(iter(option))} must be"):
         xclust.silhouette_score([[0], [1], [2]], [0, 0, 1], **option)
+
+
+@pytest.mark.usefixtures("no_shortcuts")
+def test_many_tiny_clusters_are_pruned_on_fewer_rows(monkeypatch):
+    measured, measure = [], pairs._reduce_distances
+    monkeypatch.setattr(
+        pairs, "_reduce_distances", lambda *args: measured.append(args[1].counts.sum()) or measure(*args)
+    )
+    X, labels = make("uniform", 800, 3, 400)
+    np.testing.assert_allclose(xclust.silhouette_samples(X, labels), reference.silhouettes(X, labels), atol=1e-4)
+    assert sum(measured) < 10 * 800

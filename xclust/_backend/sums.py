@@ -60,14 +60,10 @@ def sum_moves(
     xp, sources, targets = block.xp, flat(sources), flat(targets)
     moved = nonzero(sources[: len(block)] != targets[: len(block)])
     rows = moved if index is None else take(flat(index), moved)
-    sources, targets, masses = (
-        take(sources, moved),
-        take(targets, moved),
-        None if weights is None else take(weights, rows),
-    )
+    sources, targets = take(sources, moved), take(targets, moved)
+    masses = full(rows.shape, 1, rows, xp.float64) if weights is None else take(weights, rows)
     if _are_few(block, rows.shape[0], k):
         return _sum_members(block.read(rows, xp.float64), _members(targets, k) - _members(sources, k), masses)
-    masses = full(rows.shape, 1, rows, xp.float64) if masses is None else masses
     order, bounds = Runs.of(xp.concat([targets, sources]), k)
     return sum_runs(
         block, Runs(take(xp.concat([rows, rows]), order), bounds), take(xp.concat([masses, -masses]), order)

@@ -171,9 +171,8 @@ def _measure(
         row = start + int(xp.argmin(norms))
         raise ValueError(f"Row {row} of X has zero length, so its cosine is undefined. Drop it, or use another metric.")
     scale = 1 / xp.sqrt(norms)
-    norms = (
-        full(len(block), 1, norms) if origin is None else squared_residuals(replace(block, scale=scale, origin=origin))
-    )
+    units = replace(block, scale=scale, origin=origin)
+    norms = full(len(block), 1, norms) if origin is None else squared_residuals(units)
     return _Measures(scale, norms, {}, {}), [smallest, largest]
 
 

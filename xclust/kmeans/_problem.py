@@ -59,9 +59,8 @@ class Problem:
     @cached_property
     def is_lopsided(self) -> bool:
         """Whether some rows are so heavy or so long that taking one out of a sum could erase the rest."""
-        some = np.concatenate(
-            self.rows.layout.anchors.collect(lambda norms: to_host(norms[:: norms.shape[0] // 1024 + 1]))
-        )
+        parts = self.rows.layout.anchors.collect(lambda norms: to_host(norms[:: norms.shape[0] // 1024 + 1]))
+        some = np.concatenate(parts)
         logs = np.log(some[some > 0])
         typical = math.exp(logs.sum() / max(len(logs), 1)) * self.total_weight / self.n_weighted
         return self.total_weight > 1e5 * self.least_weight * self.n_weighted or self.total_square > 1e14 * typical

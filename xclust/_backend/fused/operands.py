@@ -28,12 +28,12 @@ def _fits_budget(block: Block) -> bool:
 
 
 def can_round(block: Block) -> bool:
-    """A copy that is larger than the rows themselves counts as a temporary."""
+    """Whether the copy is allowed: one that is larger than the rows themselves must fit the budget."""
     return block.data.element_size() > 1 or _fits_budget(block)
 
 
 def can_split(block: Block) -> bool:
-    """So does a second copy."""
+    """Whether the rests are allowed: they are a second copy, so they must fit the budget, unless there are none."""
     return _is_exact(block) or _fits_budget(block)
 
 
