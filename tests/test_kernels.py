@@ -34,8 +34,7 @@ def judged(monkeypatch, no_shortcuts):
 
 @pytest.fixture(params=["half", "split"])
 def precision(request, monkeypatch, no_shortcuts):
-    for module in ("operands", "precision"):
-        monkeypatch.setattr(fused.load(module), "NARROW", 0 if request.param == "half" else math.inf)
+    monkeypatch.setattr(fused.load("precision"), "NARROW", 0 if request.param == "half" else math.inf)
 
 
 def two_groups(remote, share):

@@ -73,7 +73,7 @@ class _View(NamedTuple):
 def _views(drawn: Sample, seed: int) -> list[_View]:
     """The rows as they are, and standardised too if columns in large units would drown the others."""
     block, xp, rng = drawn.block, drawn.block.xp, np.random.default_rng(seed)
-    rows = block.read(slice(0, len(block)), xp.float64)
+    rows = block.read_all()
     varies = xp.any(rows != rows[0, :], axis=0)
     if not xp.any(varies):
         return []
@@ -130,7 +130,7 @@ def _log_errors(points: np.ndarray, k: int, rng: np.random.Generator) -> np.ndar
 
 
 def _scatters(block: Block, centers: Array, labels: Array) -> list[np.ndarray]:
-    points = block.read(slice(0, len(block)))
+    points = block.read_all()
     return [
         to_host(part.mT @ part) for part in (points - block.xp.mean(points, axis=0), points - take(centers, labels))
     ]

@@ -75,6 +75,10 @@ class Block:
             rows = rows - cast(shift, rows.dtype)
         return cast(rows, dtype)
 
+    def read_all(self) -> Array:
+        """Every row in float64, for a block that is known to be small."""
+        return self.read(slice(0, len(self)), self.xp.float64)
+
     def representable(self, centers: Array) -> Array:
         """Points next to `centers` that can be subtracted from the stored values in one rounding."""
         if self.scale is not None or self.itemsize == 8:

@@ -57,23 +57,25 @@ def _upper_bound(lower: Array, norms: Array, error: float) -> Array:
     return (lower + 6 * error * norms) / (1 - 4 * error) + floor
 
 
-def find_contenders(rows: Array, centers: Array, terms: Array, error: float, exclude: Array | None = None) -> Array:
-    """Which centres a screen with this error could not rule out for each row, evaluated in float64."""
+def _without(table: Array, exclude: Array | None) -> Array:
+    """A table over (row, centre) in which each row's excluded centre cannot win."""
+    if exclude is None:
+        return table
+    return namespace(table).where(exclude[:, None] == arange(table.shape[1], table), math.inf, table)
+
+
+def _contenders(rows: Array, centers: Array, terms: Array, exclude: Array | None) -> Array:
+    """Which centres a screen in float64 cannot rule out for each row."""
     xp, norms = namespace(rows), squared_norms(rows)
-    lower = expanded_squares(rows, centers, (1 - error) * norms, (1 - error) * terms)
-    if exclude is not None:
-        lower = xp.where(exclude[:, None] == arange(centers.shape[0], rows), math.inf, lower)
+    error = product_error(rows.shape[1], xp.float64, xp)
+    lower = _without(expanded_squares(rows, centers, (1 - error) * norms, (1 - error) * terms), exclude)
     return lower <= _upper_bound(xp.min(lower, axis=1), norms, error)[:, None]
 
 
 def try_all(block: Block, centers: Array, offsets: Array | None, exclude: Array | None) -> Nearest:
     """By differences to every centre, for so few that a screen would take more steps."""
-    xp = block.xp
-    table = squared_norms(block.read(slice(0, len(block)), xp.float64)[:, None, :] - centers)
-    if offsets is not None:
-        table += offsets
-    if exclude is not None:
-        table = xp.where(exclude[:, None] == arange(centers.shape[0], table), math.inf, table)
+    xp, table = block.xp, squared_norms(block.read_all()[:, None, :] - centers)
+    table = _without(table if offsets is None else table + offsets, exclude)
     labels = xp.argmin(table, axis=1)
     least = take(flat(table), labels + centers.shape[0] * arange(len(block), labels))
     return Nearest(labels, cast(MARGIN * xp.sqrt(least), block.dtype))
@@ -86,14 +88,11 @@ def settle_exactly(
     if not index.shape[0]:
         return index
     xp, k = block.xp, centers.shape[0]
-    error = product_error(block.n_features, xp.float64, xp)
     terms = squared_norms(centers) if offsets is None else squared_norms(centers) + offsets
 
     def settle(tile: slice) -> Array:
         rows = block.read(index[tile], xp.float64)
-        cells = nonzero(
-            find_contenders(rows, centers, terms, error, None if exclude is None else take(exclude, index[tile]))
-        )
+        cells = nonzero(_contenders(rows, centers, terms, None if exclude is None else take(exclude, index[tile])))
         exact = paired_squares(rows, cells // k, centers, cells % k)
         if offsets is not None:
             exact += take(offsets, cells % k)

@@ -43,7 +43,7 @@ class Runs(NamedTuple):
 def sum_by_label(block: Block, labels: Array, k: int, weights: Array | None = None) -> Array:
     """For each label the weighted sum of its rows, with the sum of the weights as a last column."""
     if _are_few(block, len(block), k) and not block.is_fused:
-        return _sum_members(block.read(slice(0, len(block)), block.xp.float64), _members(labels, k), weights)
+        return _sum_members(block.read_all(), _members(labels, k), weights)
     runs = Runs.of(labels, k)
     return sum_runs(block, runs, None if weights is None else take(weights, runs.index))
 

@@ -22,7 +22,6 @@ def distance_table(clustering: Clustering, queries: Rows, p: float = 2) -> Shard
     """A single shard of float64 distances, of shape (all rows in the order of their clusters, queries)."""
 
     def measure(block: Block, runs: Runs, others: Block) -> Array:
-        dtype = block.xp.float64
-        return distances(block.read(runs.index, dtype), others.read(slice(0, len(others)), dtype), p)
+        return distances(block.read(runs.index, block.xp.float64), others.read_all(), p)
 
     return clustering.rows.blocks.map(measure, clustering.runs, queries.blocks)

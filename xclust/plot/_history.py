@@ -9,7 +9,8 @@ import numpy as np
 from xclust._rows.clustering import Clustering
 from xclust._rows.rows import Rows
 from xclust._rows.validation import column_names
-from xclust.kmeans._model import Model, import_centers
+from xclust.kmeans._model import Model
+from xclust.kmeans._units import import_centers
 from xclust.plot._axes import drop_inner_titles, panels, require_matplotlib
 from xclust.plot._plane import Plane
 from xclust.plot._scatter import draw_centers, draw_points, label_axes

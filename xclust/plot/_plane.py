@@ -34,7 +34,7 @@ class Plane:
         d = rows.n_features
         draws = _draws(sizes, min(n_points, memory_budget(rows.like) // (64 * d)))
         index = clustering.labels.sample(draws, rng)
-        sample = join(rows.subset(index).blocks.collect(_read))
+        sample = join(rows.subset(index).blocks.collect(Block.read_all))
         if d > 2:
             # Small clusters are oversampled, so each row weighs as much as the rows that it stands for.
             weights = (sizes / draws / clustering.n)[_gather(clustering.labels.codes, index)]
@@ -68,10 +68,6 @@ def _draws(sizes: np.ndarray, n_points: int) -> np.ndarray:
     """How many rows to take of each cluster: its share of `n_points`, but enough for a small one to be seen."""
     least = np.clip(n_points // len(sizes), 1, _LEAST_DRAWS)
     return np.clip(sizes * n_points // sizes.sum(), least, None).clip(None, sizes)
-
-
-def _read(block: Block) -> Array:
-    return block.read(slice(0, len(block)), block.xp.float64)
 
 
 def _gather(values: Shards, index: Shards) -> np.ndarray:

@@ -21,7 +21,7 @@ def prepare(block: Block) -> torch.Tensor:
     if 4 * len(block) * block.n_features <= _DIRECT or not can_round(block):
         return squared_residuals(block, None, None)
     norms = block.data.new_empty(len(block), dtype=torch.float64)
-    operands(block, exact_norms=norms)
+    operands(block, Precision.of(block).is_split, norms)
     return norms
 
 

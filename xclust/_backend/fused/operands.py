@@ -6,7 +6,7 @@ import torch
 
 from xclust._backend.arrays import memory_budget
 from xclust._backend.block import Block
-from xclust._backend.fused.product import NARROW, SPLIT_STEP, padded_width
+from xclust._backend.fused.product import SPLIT_STEP, padded_width
 from xclust._backend.fused.rows import Rounded, round_rows, squared_residuals
 
 
@@ -37,12 +37,11 @@ def can_split(block: Block) -> bool:
     return _is_exact(block) or _fits_budget(block)
 
 
-def operands(block: Block, is_split: bool = False, exact_norms: torch.Tensor | None = None) -> Operands:
+def operands(block: Block, is_split: bool, exact_norms: torch.Tensor | None = None) -> Operands:
     """The block's working copy, in at least this precision. When it is first made, `exact_norms` is filled."""
     data, d, is_exact, known = block.data, block.n_features, _is_exact(block), block.cache.get("operands")
     if known is not None and known.is_split >= is_split:
         return known
-    is_split = is_split or d <= NARROW
     # Each term of a tensor core's sum may lose 2^-22; the 16 covers the split, the norms and the score's additions.
     if is_split:
         error = (min(d, SPLIT_STEP.value) + d / SPLIT_STEP.value / 4 + 16) * 2.0**-22

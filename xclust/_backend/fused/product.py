@@ -59,6 +59,6 @@ def shared_memory(device: torch.device) -> int:
 
 def long_layout(width: int, n_others: int, device: torch.device) -> dict[str, int]:
     """`layout` for a kernel that does little between products, and so gains from wider tiles where they fit."""
-    if n_others >= 4096 and width > NARROW and shared_memory(device) >= 160 * 1024:
+    if n_others >= 4096 and shared_memory(device) >= 160 * 1024:
         return layout(width, n_others) | {"OTHERS": 256, "num_warps": 8}
     return layout(width, n_others)

@@ -124,9 +124,8 @@ def fixed_point_units(block: Block, weights: torch.Tensor | None) -> torch.Tenso
         totals, leasts = ([*totals, len(block)], [*leasts, 1]) if weights is None else (totals, leasts)
         units = [math.ldexp(1, math.frexp(total)[1] - 61) for total in totals]
         is_fine = all(1e-290 < unit <= 2.0**-24 * least for unit, least in zip(units, leasts, strict=True))
-        words = np.outer([1] if block.itemsize == 4 else [1, 2.0**-30], np.repeat(units, [block.n_features, 1]))[
-            :, None
-        ]
+        row = np.repeat(units, [block.n_features, 1])
+        words = np.array([[row]] if block.itemsize == 4 else [[row], [row * 2.0**-30]])
         block.cache["units"] = weights, from_host(words, lengths) if is_fine else None
     return block.cache["units"][1]
 
