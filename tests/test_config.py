@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info
 import xclust
 from tests.calls import CALLS, assert_same
 from tests.datasets import make
-from xclust._engines.cpu.packing import Packed
+from xclust._engines.cpu.operands.packing import Packed
 from xclust._engines.interface import Block
 from xclust._runtime import config as _config
 from xclust._runtime import progress as _progress

@@ -9,7 +9,7 @@ from xclust._runtime.errors import UndefinedIndexError
 from xclust.evaluation.custom import Index
 from xclust.evaluation.reports import compare, evaluate
 from xclust.evaluation.scoring import scorer
-from xclust.indices.all_pairs import c_index_score, gamma_score, mcclain_rao_score, point_biserial_score
+from xclust.indices.all_pairs.formulas import c_index_score, gamma_score, mcclain_rao_score, point_biserial_score
 from xclust.indices.centroid import (
     calinski_harabasz_score,
     davies_bouldin_score,
@@ -19,10 +19,10 @@ from xclust.indices.centroid import (
     wemmert_gancarski_score,
     xie_beni_score,
 )
-from xclust.indices.connectivity import connectivity_score
-from xclust.indices.disco import disco_score
-from xclust.indices.dunn import dunn_score
-from xclust.indices.information import (
+from xclust.indices.density.connectivity import connectivity_score
+from xclust.indices.density.disco import disco_score
+from xclust.indices.dunn.formula import dunn_score
+from xclust.indices.external.information import (
     adjusted_mutual_info_score,
     completeness_score,
     homogeneity_score,
@@ -31,8 +31,8 @@ from xclust.indices.information import (
     v_measure_score,
     variation_of_information_score,
 )
-from xclust.indices.matching import contingency_matrix, matched_accuracy_score, purity_score
-from xclust.indices.pair_counting import (
+from xclust.indices.external.matching import contingency_matrix, matched_accuracy_score, purity_score
+from xclust.indices.external.pair_counting import (
     adjusted_rand_score,
     fowlkes_mallows_score,
     pair_confusion_matrix,
@@ -40,8 +40,9 @@ from xclust.indices.pair_counting import (
     rand_score,
 )
 from xclust.indices.representatives import representatives
-from xclust.indices.silhouette import silhouette_samples
-from xclust.indices.silhouette_summary import Estimate, estimate_silhouette, silhouette_score
+from xclust.indices.silhouette.formula import silhouette_samples
+from xclust.indices.silhouette.summary import estimate_silhouette, silhouette_score
+from xclust.indices.silhouette_summary import Estimate
 from xclust.kmeans._codebook import Neighbors
 from xclust.kmeans.balanced import BalancedKMeans
 from xclust.kmeans.batched import BatchedKMeans

@@ -18,11 +18,11 @@ from xclust._runtime.lazy import lazy
 from xclust._runtime.progress import steps
 from xclust.evaluation._requests import Request
 from xclust.evaluation.custom import Index, call_index
-from xclust.indices._clustering import Clustering, open_labelled
-from xclust.indices._contingency import Contingency
-from xclust.indices._counts import are_whole, weights_beside
-from xclust.indices._matrix import check_matrix
-from xclust.indices.silhouette_summary import known_cluster_silhouettes
+from xclust.indices._shared.clustering import Clustering, open_labelled
+from xclust.indices._shared.counts import are_whole, weights_beside
+from xclust.indices._shared.matrix import check_matrix
+from xclust.indices.external._contingency import Contingency
+from xclust.indices.silhouette.summary import known_cluster_silhouettes
 from xclust.results import Cluster, Clusters, Report
 
 

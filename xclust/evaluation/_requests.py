@@ -11,7 +11,7 @@ from xclust._data.metrics import check_metric
 from xclust._runtime.config import config_context
 from xclust._runtime.errors import UndefinedIndexError
 from xclust.evaluation.custom import Index
-from xclust.indices._counts import are_whole, fractions_error
+from xclust.indices._shared.counts import are_whole, fractions_error
 from xclust.indices.registry import INDICES, Entry
 from xclust.results import COLUMNS
 

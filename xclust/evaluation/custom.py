@@ -17,7 +17,7 @@ from xclust._data.sources.checks import Reading
 from xclust._data.sources.memory import read_numbers
 from xclust._data.validation import as_numbers, as_vector
 from xclust._runtime.errors import UndefinedIndexError
-from xclust.indices._clustering import Clustering
+from xclust.indices._shared.clustering import Clustering
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from xclust.evaluation._evaluator import Evaluator
 from xclust.evaluation._pipelines import last_step, seen_by_last_step
 from xclust.evaluation._requests import Request, read_requests
 from xclust.evaluation.custom import Index
-from xclust.indices._contingency import Contingency
+from xclust.indices.external._contingency import Contingency
 
 
 def scorer(index: str | Index, **options: Any) -> "Scorer":

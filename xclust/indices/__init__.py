@@ -1,1 +1,1 @@
-"""Indices that judge a clustering, one family a file. Each has a checked public function over a `Clustering` one."""
+"""Indices that judge a clustering, by family. Each has a checked public function over a `Clustering` one."""

@@ -12,8 +12,8 @@ from xclust._data.arguments import check_number
 from xclust._data.metrics import CENTROID_METRICS, check_metric
 from xclust._engines.interface import Block
 from xclust._runtime.errors import UndefinedIndexError
-from xclust.indices._clustering import Clustering, open_clustering
-from xclust.indices.silhouette import contrast
+from xclust.indices._shared.clustering import Clustering, open_clustering
+from xclust.indices.silhouette.formula import contrast
 
 
 def open_centroids(

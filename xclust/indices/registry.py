@@ -8,17 +8,12 @@ from types import MappingProxyType
 from typing import Literal
 
 from xclust._data.metrics import CENTROID_METRICS, METRICS
-from xclust.indices import (
-    all_pairs,
-    centroid,
-    connectivity,
-    disco,
-    dunn,
-    information,
-    matching,
-    pair_counting,
-    silhouette_summary,
-)
+from xclust.indices import centroid
+from xclust.indices.all_pairs import formulas as all_pairs
+from xclust.indices.density import connectivity, disco
+from xclust.indices.dunn import formula as dunn
+from xclust.indices.external import information, matching, pair_counting
+from xclust.indices.silhouette import summary as silhouette
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,7 @@ class Entry:
 
 
 _ALL = (
-    Entry(silhouette_summary.silhouette_score, silhouette_summary.silhouette, "higher", (-1, 1), METRICS),
+    Entry(silhouette.silhouette_score, silhouette.silhouette, "higher", (-1, 1), METRICS),
     Entry(centroid.simplified_silhouette_score, centroid.simplified_silhouette, "higher", (-1, 1), CENTROID_METRICS),
     Entry(
         centroid.calinski_harabasz_score,

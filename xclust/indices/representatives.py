@@ -8,7 +8,7 @@ from xclust._arrays.libraries import Array, namespace, to_host
 from xclust._arrays.ops import at_least, nonzero, sort_labels, squared_norms, take
 from xclust._data.arguments import check_count
 from xclust._engines.interface import Runs
-from xclust.indices._clustering import Clustering
+from xclust.indices._shared.clustering import Clustering
 from xclust.indices.centroid import open_centroids
 
 # Of a row's length: how far the rounding of the centroid can part equal distances, such as a cluster of two rows has.

@@ -19,8 +19,8 @@ from xclust._data.sources import Source, open_source
 from xclust._engines.choice import Job
 from xclust._engines.interface import Centers
 from xclust._runtime.progress import progress_bar, steps
-from xclust.kmeans._objective import label_rows
-from xclust.kmeans._units import check_centers, import_centers, inertia, read_centers
+from xclust.kmeans._lloyd.objective import label_rows
+from xclust.kmeans._lloyd.units import check_centers, import_centers, inertia, read_centers
 
 _CELL_BYTES = 32  # a float64 distance and its temporaries, which should stay in the cache together
 

@@ -10,12 +10,12 @@ from xclust._data.arguments import check_count
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._engines.interface import Block, Centers
-from xclust.kmeans._allocation import Outcome, first_allocation, improve
-from xclust.kmeans._lloyd import Partition, iterate
-from xclust.kmeans._model import Fit, Settings
-from xclust.kmeans._sampling import SampleSize, sample
-from xclust.kmeans._transport import Limits
-from xclust.kmeans._update import is_lopsided, mean_variance
+from xclust.kmeans._base.model import Fit, Settings
+from xclust.kmeans._lloyd.loop import Partition, iterate
+from xclust.kmeans._lloyd.update import is_lopsided, mean_variance
+from xclust.kmeans._start.sampling import SampleSize, sample
+from xclust.kmeans._variants.allocation import Outcome, first_allocation, improve
+from xclust.kmeans._variants.transport import Limits
 from xclust.kmeans.estimator import KMeans
 
 _REHEARSAL = SampleSize(per_cluster=48, least=8192, least_per_cluster=16)

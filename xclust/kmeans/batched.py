@@ -18,12 +18,12 @@ from xclust._engines.choice import Job
 from xclust._engines.interface import Centers
 from xclust._runtime.eager import eager
 from xclust._runtime.progress import progress_bar, stages, steps
-from xclust.kmeans import _batch_start
-from xclust.kmeans._batch import Batch, Problems, check_centers_by_problem, check_solvable, merge, read_stack
-from xclust.kmeans._batch_partition import BatchPartition
+from xclust.kmeans._base.model import Settings, copy_centers
 from xclust.kmeans._codebook import Neighbors
-from xclust.kmeans._lloyd import iterate
-from xclust.kmeans._model import Settings, copy_centers
+from xclust.kmeans._lloyd.loop import iterate
+from xclust.kmeans._variants import batch_start
+from xclust.kmeans._variants.batch import Batch, Problems, check_centers_by_problem, check_solvable, merge, read_stack
+from xclust.kmeans._variants.batch_partition import BatchPartition
 from xclust.kmeans.estimator import KMeans
 
 _CENTER_AXES = "n_problems, n_clusters, n_features"
@@ -209,12 +209,12 @@ def _run(batch: Batch, start: Centers | None, settings: Settings, rng: np.random
     xp, k, begin = batch.rows.xp, settings.k, stages(bool(settings.init), settings.refine, 8)
     begin(0)
     if start is None and settings.init == "random":
-        start = Centers(_batch_start.random_rows(batch, k, rng))
+        start = Centers(batch_start.random_rows(batch, k, rng))
     elif start is None:
-        start = Centers(_batch_start.kmeans_plus_plus(batch, k, rng, quick=settings.refine))
+        start = Centers(batch_start.kmeans_plus_plus(batch, k, rng, quick=settings.refine))
     begin(1)
     if settings.refine:
-        start = Centers(_batch_start.refine(batch, start.values, rng))
+        start = Centers(batch_start.refine(batch, start.values, rng))
     begin(2)
     partition, _ = iterate(BatchPartition.of(batch, start, settings.tol), settings.max_iter)
     shown = batch.round_centers(partition.update().centers)

@@ -12,12 +12,12 @@ from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._engines.interface import Centers
 from xclust._runtime.progress import stages, steps
-from xclust.kmeans._lloyd import NearestPartition, Partition, lloyd
-from xclust.kmeans._model import Fit, Model, Settings
-from xclust.kmeans._objective import Residuals, measure
+from xclust.kmeans._base.model import Fit, Model, Settings
+from xclust.kmeans._lloyd.loop import NearestPartition, Partition, lloyd
+from xclust.kmeans._lloyd.objective import Residuals, measure
+from xclust.kmeans._lloyd.units import as_stored, record_step
 from xclust.kmeans._pickling import Step
-from xclust.kmeans._start import recover, refine_centers, seed_centers
-from xclust.kmeans._units import as_stored, record_step
+from xclust.kmeans._start.start import recover, refine_centers, seed_centers
 
 
 class KMeans(Model):

@@ -17,15 +17,15 @@ from xclust._engines.choice import Job
 from xclust._engines.interface import Block, Centers
 from xclust._runtime.eager import eager
 from xclust._runtime.progress import progress_bar, stages, steps
-from xclust.kmeans._lloyd import lloyd
-from xclust.kmeans._model import Fit, Model, Settings
-from xclust.kmeans._objective import Residuals, cluster_weights, label_rows, measure
-from xclust.kmeans._online import RunningMeans, absorb, follow_user
-from xclust.kmeans._sampling import SampleSize, affordable, first_odds, sample, sample_by, takes_all
-from xclust.kmeans._sklearn import UNCHANGED
-from xclust.kmeans._start import recover, refine_centers, seed_centers
-from xclust.kmeans._units import as_stored, import_centers, record_step, unshifted
-from xclust.kmeans._update import update_centers
+from xclust.kmeans._base.model import Fit, Model, Settings
+from xclust.kmeans._base.sklearn import UNCHANGED
+from xclust.kmeans._lloyd.loop import lloyd
+from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, label_rows, measure
+from xclust.kmeans._lloyd.units import as_stored, import_centers, record_step, unshifted
+from xclust.kmeans._lloyd.update import update_centers
+from xclust.kmeans._start.sampling import SampleSize, affordable, first_odds, sample, sample_by, takes_all
+from xclust.kmeans._start.start import recover, refine_centers, seed_centers
+from xclust.kmeans._variants.online import RunningMeans, absorb, follow_user
 
 _BATCH_ROWS, _BATCH_ROWS_PER_CLUSTER = 1024, 2  # by default, whichever is more
 _BATCHES = 32  # in a round, whose rows are drawn together

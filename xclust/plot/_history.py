@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xclust._data.rows import Rows
-from xclust.indices._clustering import Clustering
-from xclust.kmeans._model import Model
-from xclust.kmeans._units import import_centers
+from xclust.indices._shared.clustering import Clustering
+from xclust.kmeans._base.model import Model
+from xclust.kmeans._lloyd.units import import_centers
 from xclust.plot._axes import drop_inner_titles, panels, require_matplotlib
 from xclust.plot._plane import Plane, column_titles
 from xclust.plot._scatter import draw_centers, draw_points, label_axes

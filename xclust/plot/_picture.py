@@ -15,7 +15,7 @@ from xclust._data.reading import LONGEST, open_rows
 from xclust._data.shards import Local
 from xclust._data.sources import open_source
 from xclust._engines.interface import Block
-from xclust.indices._clustering import Clustering, open_clustering
+from xclust.indices._shared.clustering import Clustering, open_clustering
 from xclust.plot._plane import Plane, affordable, column_titles
 
 _N_POINTS = 10_000

@@ -13,7 +13,7 @@ from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._data.validation import column_names
 from xclust._engines.interface import Block
-from xclust.indices._clustering import Clustering
+from xclust.indices._shared.clustering import Clustering
 from xclust.plot._discriminants import discriminant_axes
 
 _LEAST_DRAWS = 20  # from each cluster, while the budget lasts

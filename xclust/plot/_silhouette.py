@@ -12,8 +12,8 @@ from xclust._arrays.tiles import join
 from xclust._data.metrics import check_metric
 from xclust._data.shards import Shards
 from xclust._data.validation import as_numbers, as_vector
-from xclust.indices._clustering import Clustering, open_clustering
-from xclust.indices.silhouette import silhouettes
+from xclust.indices._shared.clustering import Clustering, open_clustering
+from xclust.indices.silhouette.formula import silhouettes
 from xclust.plot._axes import one_panel, require_matplotlib
 from xclust.plot._names import cluster_names
 from xclust.plot._style import INK, PALETTE, colors

@@ -9,7 +9,7 @@ from xclust._arrays.ops import as_float64, nonzero, take
 from xclust._data.shards import Local
 from xclust._data.weights import weigh
 from xclust._engines.interface import Block
-from xclust.indices._clustering import Clustering
+from xclust.indices._shared.clustering import Clustering
 from xclust.selection._points import CLUSTER_POINTS, Points, sample_size
 
 _EMBEDDED_POINTS, _EMBEDDED_AXES = 1024, 32  # from precomputed distances, which takes time cubic in the points

@@ -14,8 +14,8 @@ from xclust._data.sources.chunks import is_chunked
 from xclust._runtime.display import Record, Tabular
 from xclust._runtime.progress import progress_bar, steps
 from xclust.evaluation._pipelines import last_step
-from xclust.indices._contingency import Contingency
-from xclust.indices.pair_counting import adjusted_rand
+from xclust.indices.external._contingency import Contingency
+from xclust.indices.external.pair_counting import adjusted_rand
 from xclust.kmeans.estimator import KMeans
 from xclust.kmeans.minibatch import MiniBatchKMeans
 from xclust.selection._estimators import fit_transformers, seeded_copy

@@ -14,7 +14,7 @@ from xclust._runtime.progress import progress_bar, steps
 from xclust.evaluation._evaluator import Evaluator
 from xclust.evaluation._pipelines import last_step, transformers
 from xclust.evaluation._requests import Indices, Request, read_requests
-from xclust.indices._clustering import Clustering
+from xclust.indices._shared.clustering import Clustering
 from xclust.indices.registry import INDICES
 from xclust.kmeans.estimator import KMeans
 from xclust.results import Comparison, Report, Selection

@@ -8,11 +8,14 @@ import numpy as np
 from xclust._arrays.libraries import Array
 from xclust._arrays.ops import Reduction
 from xclust._engines.boxes import Neighbors, Search
-from xclust._engines.cpu import batches, matrices, members, nearest, neighbors, panels, tables, tally
-from xclust._engines.cpu import pairs as pair_kernels
+from xclust._engines.cpu import matrices
 from xclust._engines.cpu import sums as sum_kernels
-from xclust._engines.cpu.rows import can_read
-from xclust._engines.cpu.search import MOST_CENTERS
+from xclust._engines.cpu.nearest import batches, neighbors, panels, tables
+from xclust._engines.cpu.nearest import centers as nearest
+from xclust._engines.cpu.nearest.search import MOST_CENTERS
+from xclust._engines.cpu.operands.rows import can_read
+from xclust._engines.cpu.pairs import members, tally
+from xclust._engines.cpu.pairs import reduce as pair_kernels
 from xclust._engines.groups import Groups, Pairs
 from xclust._engines.interface import FLOAT32_SQUARES, Block, Centers, Nearest, NearestFew, Runs
 from xclust._engines.portable import PortableEngine

@@ -5,10 +5,10 @@ After a product, BLAS's own threads spin for a while, and would halve the speed 
 
 import numpy as np
 
-from xclust._engines.cpu.compiler import aligned, kernel, operand
-from xclust._engines.cpu.packing import pack_panels
-from xclust._engines.cpu.rows import Rows
-from xclust._engines.cpu.vectors import LANES, SPAN, fma, full, head, load, load_span, store, sum_lanes
+from xclust._engines.cpu.base.compiler import aligned, kernel, operand
+from xclust._engines.cpu.base.vectors import LANES, SPAN, fma, full, head, load, load_span, store, sum_lanes
+from xclust._engines.cpu.operands.packing import pack_panels
+from xclust._engines.cpu.operands.rows import Rows
 
 _DEPTH = 96  # rows of a matrix whose panel stays in the fastest cache
 _AT_ONCE = 4  # rows of a Gram matrix whose sums are kept in registers

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._arrays.libraries import memory_budget
-from xclust._engines.cpu.compiler import aligned, inline, kernel, operand
-from xclust._engines.cpu.rows import Rows, prefetch, read, read_time, squared_distance
-from xclust._engines.cpu.tasks import in_parallel, threads_for
-from xclust._engines.cpu.vectors import SPAN, append_lanes, fma, full, head, load_span, store, sum_lanes
+from xclust._engines.cpu.base.compiler import aligned, inline, kernel, operand
+from xclust._engines.cpu.base.tasks import in_parallel, threads_for
+from xclust._engines.cpu.base.vectors import SPAN, append_lanes, fma, full, head, load_span, store, sum_lanes
+from xclust._engines.cpu.operands.rows import Rows, prefetch, read, read_time, squared_distance
 from xclust._engines.interface import Block, Runs
 
 # Rows are summed in pieces that depend on the data's shape alone, and the pieces' sums are added in order.

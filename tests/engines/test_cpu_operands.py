@@ -1,0 +1,58 @@
+"""What the CPU kernels are built from: reading, packing and multiplying rows."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from xclust._engines.cpu.base.compiler import aligned, kernel
+from xclust._engines.cpu.base.vectors import LANES
+from xclust._engines.cpu.operands.packing import BYTES, pack_panels, pack_points
+from xclust._engines.cpu.operands.product import HAS_BYTE_PRODUCT, multiply
+from xclust._engines.cpu.operands.rows import Rows
+
+INTEGERS = [f"{sign}int{size}" for sign in ("", "u") for size in (8, 16, 32, 64)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", ml_dtypes.bfloat16, "bool", *INTEGERS])
+def test_rows_of_every_type_and_layout_are_read_exactly(dtype):
+    rng = np.random.default_rng(0)
+    whole = rng.integers(-100, 100, (9, 40)).astype(dtype)
+    for data in whole, whole[::-2, 3:20], whole[:, 39:], whole[:1, :3], np.broadcast_to(whole[0], (4, 40)), whole.T:
+        picks, scale, origin = rng.integers(len(data), size=7), rng.random(7), rng.random(data.shape[1])
+        points = pack_points(Rows.of_matrix(data, picks, scale, origin), np.arange(7), np.float64)
+        expected = data.astype("f8")[picks] * scale[:, None] - origin
+        np.testing.assert_array_equal(points.values[:, : data.shape[1]], expected)
+        np.testing.assert_allclose(points.norms, (expected**2).sum(1), rtol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_every_half_precision_value_is_read(dtype):
+    data = np.arange(2**16, dtype=np.uint16).view(dtype).reshape(-1, 16)
+    with np.errstate(invalid="ignore"):
+        expected = data.astype("f8")
+    np.testing.assert_array_equal(pack_points(Rows.of_matrix(data), np.arange(len(data)), np.float64).values, expected)
+
+
+@kernel
+def multiply_panels(panels, points, listed, tables):
+    for panel in range(len(tables)):
+        multiply(panels.values[panel], points.values, points.starts, listed, tables[panel])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64] + [BYTES] * HAS_BYTE_PRODUCT)
+@pytest.mark.parametrize("width", [1, 7, 130])
+def test_products_are_within_their_bounds(dtype, width):
+    rng = np.random.default_rng(width)
+    X, center = rng.normal(size=(150, width)) * np.exp(3 * rng.normal(size=(150, 1))), rng.normal(size=width)
+    X[3] = center
+    rows, listed = Rows.of_matrix(X), rng.permutation(150)[:13]
+    panels, points = (pack(rows, np.arange(150), dtype, center) for pack in (pack_panels, pack_points))
+    tables = aligned((len(panels.values), 13, LANES), np.float64 if dtype == np.float64 else np.float32)
+    multiply_panels(panels, points, listed, tables)
+    found, lengths = np.concatenate(tables, axis=1)[:, :150].astype("f8"), np.sqrt(points.norms)
+    bound = (width + 2) * np.finfo(tables.dtype).eps * np.outer(lengths[listed], lengths)
+    if dtype == BYTES:
+        found *= np.outer(points.steps[listed].astype("f8"), panels.steps[:150])
+        bound += np.outer(points.losses[listed], lengths + points.losses) + np.outer(lengths[listed], points.losses)
+        assert (points.losses <= 0.02 * lengths).all()
+    assert (abs(found - (X - center)[listed] @ (X - center).T) <= bound).all()

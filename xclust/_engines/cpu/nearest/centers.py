@@ -1,0 +1,150 @@
+"""The nearest centres: a `search` and its `recheck` at rising precision, each for the tiles that the one before left.
+
+A step up costs about four times as much, so little is lost by starting low.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from xclust._engines.cpu.base.compiler import operand
+from xclust._engines.cpu.base.vectors import LANES
+from xclust._engines.cpu.nearest.panels import Tiling
+from xclust._engines.cpu.nearest.recheck import Exact, recheck
+from xclust._engines.cpu.nearest.screen import EXACT, Screen, empty_table, fits_float32, precisions, thresholds_of
+from xclust._engines.cpu.nearest.search import Answer, Question, Scratch, search
+from xclust._engines.cpu.operands.packing import BYTES, Packed
+from xclust._engines.cpu.operands.rows import Rows
+from xclust._engines.interface import TILE_ROWS, Block, Centers, Nearest, NearestFew
+
+_MOST_RECHECKS = 128  # of a row, beyond those for the centres wanted, which keeps the list of contenders small
+_SPARE_CONTENDERS = 2**12  # room in that list beyond one tile's allowance
+
+
+def nearest(block: Block, centers: Centers, offsets: np.ndarray | None, exclude: np.ndarray | None) -> Nearest:
+    n, tiling = len(block), Tiling(block)
+    if exclude is not None:
+        exclude = np.concatenate([exclude, np.zeros(tiling.padded_size - n, np.int32)], dtype=np.int32)
+    answer = _Search(tiling, centers, offsets, exclude=exclude).run()
+    return Nearest(answer.labels[:n], answer.upper[:n])
+
+
+def nearest_few(block: Block, centers: Centers, count: int, offsets: np.ndarray | None) -> NearestFew:
+    job = _Search(Tiling(block), centers, offsets, count, rechecks_all=True)
+    job.run()
+    return NearestFew(job.labels[: len(block)], job.squares[: len(block)])
+
+
+def nearest_among(
+    block: Block,
+    centers: Centers,
+    tiles: np.ndarray,
+    candidates: np.ndarray,
+    known: Nearest,
+    reference: np.ndarray,
+    minima: np.ndarray,
+) -> tuple[Nearest, np.ndarray]:
+    job = _Search(Tiling(block, tiles), centers, candidates=candidates, reference=reference, known=known, minima=minima)
+    answer = job.run()
+    return Nearest(answer.labels.reshape(tiles.shape), answer.upper.reshape(tiles.shape)), answer.minima
+
+
+def nearest_in_ranges(
+    block: Block, centers: Centers, tiles: np.ndarray, wanted: np.ndarray, firsts: np.ndarray, k: int, count: int
+) -> np.ndarray:
+    """Labels by position and rank, filled for the `wanted` tiles, each among the k centres from its first on."""
+    job = _Search(Tiling(block, tiles), centers, count=count, rechecks_all=count > 1, firsts=firsts, range_size=k)
+    job.run(wanted)
+    return job.labels
+
+
+@dataclass
+class _Failures:
+    """In 8 bits, for each order of magnitude of k: more centres repay more rechecks."""
+
+    in_a_row: Counter[int] = field(default_factory=Counter)
+
+
+class _Search:
+    """`labels` and the rechecked `squares` have the shape (positions in whole tiles, count)."""
+
+    def __init__(
+        self,
+        tiling: Tiling,
+        centers: Centers,
+        offsets: np.ndarray | None = None,
+        count: int = 1,
+        *,
+        rechecks_all: bool = False,
+        exclude: np.ndarray | None = None,
+        candidates: np.ndarray | None = None,
+        firsts: np.ndarray | None = None,
+        range_size: int | None = None,
+        reference: np.ndarray | None = None,
+        known: Nearest | None = None,
+        minima: np.ndarray | None = None,
+    ) -> None:
+        self.tiling, self.centers, self.offsets, self.k = tiling, centers, offsets, range_size or len(centers)
+        stored, points = centers.for_differences(tiling.block)
+        self.exact = Exact(Rows.of(stored), operand(points, np.float64), operand(offsets, np.float64), tiling.order)
+
+        bounds, shape = np.float32 if fits_float32(tiling.block) else np.float64, (tiling.padded_size, count)
+        labels, upper = known or (np.empty(shape, np.int64), np.empty(tiling.padded_size, bounds))
+        self.labels, self.squares = operand(labels, np.int64).reshape(shape), np.empty(shape)
+        self.question = Question(
+            n_positions=len(tiling.order),
+            candidates=operand(candidates, bool, 2).view(np.uint8),
+            firsts=operand(firsts, np.int64),
+            exclude=operand(exclude, np.int32),
+            reference=operand(reference, bounds).ravel(),
+        )
+        self.answer = Answer(
+            labels=self.labels[: 0 if rechecks_all else None].ravel(),
+            upper=operand(upper, bounds).ravel(),
+            minima=operand(minima, bounds, 2),
+        )
+
+    def run(self, wanted: np.ndarray | None = None) -> Answer:
+        """For the `wanted` tiles, or all."""
+        block, tiles = self.tiling.block, np.arange(self.tiling.n_tiles) if wanted is None else wanted
+        failures, magnitude = block.findings[_Failures].in_a_row, self.k.bit_length()
+        for precision in precisions(block):
+            if not len(tiles) or (precision == BYTES and failures[magnitude] >= thresholds_of(block).byte_patience):
+                continue
+            left = self._search(tiles, precision)
+            if precision == BYTES:
+                failures[magnitude] = failures[magnitude] + 1 if 2 * len(left) > len(tiles) else 0
+            tiles = left
+        return self.answer
+
+    def _search(self, tiles: np.ndarray, precision: Any) -> np.ndarray:
+        """Returns the tiles that are left."""
+        if precision == EXACT:
+            screen = Screen.exact(self.exact.centers, self.offsets)
+        elif not (screen := Screen.of(self.centers, self.offsets, precision)).is_in_range():
+            return tiles
+        question, answer, k, count = self.question, self.answer, self.k, self.labels.shape[1]
+        thresholds = thresholds_of(self.tiling.block)
+        rechecks = {BYTES: thresholds.byte_rechecks, np.float32: thresholds.float32_rechecks, EXACT: (1.0, 0.0)}
+        each, share = rechecks[precision]
+        allowance = count * (each if answer.labels.size else each + 1), min(share, _MOST_RECHECKS / k)
+        room = int(TILE_ROWS * (allowance[0] + allowance[1] * k)) + LANES + _SPARE_CONTENDERS
+        is_left = np.zeros(len(tiles), bool)
+
+        def work(panels: Packed, slots: np.ndarray, part: slice) -> None:
+            table, some, flags = empty_table(self.tiling.block, k, precision), tiles[part], is_left[part]
+            scratch = Scratch(np.arange(k), table, np.empty((count - 1, LANES), table.dtype), np.empty(room, np.int64))
+            while len(some):
+                n_done, n_contenders = search(question, screen, panels, some, slots, allowance, answer, scratch, flags)
+                contenders = scratch.contenders[:n_contenders]
+                if count > 1:  # by centre, since with so many for each row it is the centres that miss the cache
+                    contenders.sort()
+                recheck(self.exact, contenders, self.labels, self.squares)
+                some, slots, flags = some[n_done:], slots[n_done:], flags[n_done:]
+
+        sample = question.candidates[::16]
+        n_listed = np.count_nonzero(sample) / len(sample) if sample.size else k
+        self.tiling.visit(work, tiles, precision, n_listed, self.exact.rows if precision == EXACT else None)
+        return tiles[is_left]

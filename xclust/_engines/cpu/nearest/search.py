@@ -1,0 +1,197 @@
+"""The kernel that screens tiles of rows for their nearest centres.
+
+A centre *contends* for a row if its lower bound is no more than the row's upper bound on its nearest centre (or on the
+last of its nearest few). A lone contender is the answer. Otherwise the contenders are listed for the recheck, unless
+they are so many that the next precision is cheaper: the tile is then left to that.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xclust._engines.cpu.base.compiler import inline, kernel
+from xclust._engines.cpu.base.vectors import (
+    LANES,
+    SPAN,
+    Vector,
+    append_lanes,
+    bits,
+    convert,
+    full,
+    head,
+    load,
+    load_span,
+    maximum,
+    min_lanes,
+    minimum,
+    sqrt,
+    store,
+    where,
+)
+from xclust._engines.cpu.nearest.recheck import POSITION_BITS
+from xclust._engines.cpu.nearest.screen import Screen, byte_bounds, fill_table, own_terms, upper_bounds
+from xclust._engines.cpu.operands.packing import Packed, in_bytes, in_float64
+from xclust._engines.interface import MARGIN, TILE_ROWS
+
+MOST_CENTERS = 2**23  # float32 counts to twice this
+_LEAST_BOUND = 2.0**-126  # keeps a bound from rounding to zero in float32
+
+
+class Question(NamedTuple):
+    """Positions run through the tiles. Arrays by position are padded to whole tiles; those not wanted are empty."""
+
+    n_positions: int
+    candidates: np.ndarray  # (n_tiles, k) uint8
+    firsts: np.ndarray  # by tile: its candidates are the centres from this one on, as many as the scratch can list
+    exclude: np.ndarray  # int32 by position
+    reference: np.ndarray  # by position
+
+
+class Answer(NamedTuple):
+    labels: np.ndarray  # by position; empty if every row is to be rechecked
+    upper: np.ndarray  # by position
+    minima: np.ndarray  # (n_tiles, k)
+
+
+class Scratch(NamedTuple):
+    listed: np.ndarray  # (k,): the tile's candidates
+    table: np.ndarray  # (any, LANES); longer lists of centres are taken in parts
+    leaders: np.ndarray  # (count - 1, LANES): each row's least upper bounds so far, in order
+    contenders: np.ndarray  # for `recheck`
+
+
+@kernel
+def search(
+    question: Question,
+    screen: Screen,
+    panels: Packed,
+    tiles: np.ndarray,
+    slots: np.ndarray,
+    allowance: tuple[float, float],
+    answer: Answer,
+    scratch: Scratch,
+    is_left: np.ndarray,
+) -> tuple[int, int]:
+    """Screen the `tiles`, which are packed at `slots` among the panels, or mark them in `is_left`.
+
+    The `allowance` of contenders for each row is a constant and a share of the candidates. Returns how many tiles were
+    taken before the contenders might overflow their list, and how many that holds.
+    """
+    n_contenders = 0
+    for number in range(len(tiles)):
+        tile = tiles[number]
+        n_listed = 0 if question.candidates.size else len(scratch.listed)
+        for first in range(0, question.candidates.shape[1], SPAN):
+            is_candidate = head(load_span(question.candidates, (tile, first)) != 0, len(scratch.listed) - first)
+            n_listed = append_lanes(scratch.listed, n_listed, first, is_candidate)
+        if question.firsts.size:
+            for place in range(n_listed):
+                scratch.listed[place] = question.firsts[tile] + place
+        listed = scratch.listed[:n_listed]
+        limit = n_contenders + int(TILE_ROWS * (allowance[0] + allowance[1] * n_listed))
+        if limit + LANES > len(scratch.contenders):
+            return number, n_contenders
+        if answer.minima.size:
+            if n_listed < 2:
+                continue
+            for place in range(n_listed):
+                answer.minima[tile, listed[place]] = np.inf
+        end = n_contenders
+        for start in range(0, min(TILE_ROWS, question.n_positions - tile * TILE_ROWS), LANES):
+            position, slot = tile * TILE_ROWS + start, slots[number] * TILE_ROWS + start
+            if end <= limit:
+                end = _search_panel(question, screen, panels, position, slot, listed, answer, scratch, end, limit)
+        is_left[number] = end > limit
+        n_contenders = n_contenders if is_left[number] else end
+    return len(tiles), n_contenders
+
+
+@inline
+def _search_panel(
+    question: Question,
+    screen: Screen,
+    panels: Packed,
+    position: int,
+    slot: int,
+    listed: np.ndarray,
+    answer: Answer,
+    scratch: Scratch,
+    end: int,
+    limit: int,
+) -> int:
+    """Returns the new `end` of the list of contenders, and stops once that passes the `limit`."""
+    table, k, tile = scratch.table, len(screen.starts), position // TILE_ROWS
+    norms = convert(load(panels.norms, slot), table.dtype)
+    own = own_terms(screen, norms)
+    lowest = highest = upper = bar = full(LANES, np.inf, table.dtype)
+    tally = full(LANES, 0, np.float32)  # of k + j over the contenders j, so under 2 k for a lone one
+    for leader in range(len(scratch.leaders)):
+        store(scratch.leaders, leader, highest)
+
+    for stop in range(len(listed), 0, -len(table)):
+        part = listed[max(stop - len(table), 0) : stop]
+        low, high = _score(question, screen, panels, position, slot, part, scratch)
+        highest = minimum(high, highest)
+        upper = upper_bounds(screen, highest, norms)
+        bar = upper - own
+        tally = where(lowest <= bar, tally, 0)  # the bar only falls, and may have passed all earlier parts
+        lowest = minimum(low, lowest)
+        for place in range(len(part) - 1, -1, -1):  # backwards, so that of exact ties the lowest is named last
+            named = full(LANES, k + part[place], np.float32)
+            tally = where(load(table, place) <= bar, named if in_float64(table) else tally + named, tally)
+        if answer.minima.size:
+            reference = convert(load(question.reference, position), table.dtype)
+            for place in range(len(part)):
+                least = min_lanes(sqrt(maximum(load(table, place) + own, 0)) - reference)
+                answer.minima[tile, part[place]] = min(answer.minima[tile, part[place]], least)
+
+    if answer.labels.size:
+        store(answer.labels, position, maximum(tally - k, 0))
+        store(answer.upper, position, sqrt(upper) * MARGIN + _LEAST_BOUND)
+    is_close = head(tally >= (2 * k if answer.labels.size else 0), min(question.n_positions - position, LANES))
+    if not bits(is_close):
+        return end
+
+    n_ties = full(LANES, 0, np.int32)
+    for start in range(0, len(listed), len(table)):
+        part = listed[start : start + len(table)]
+        if len(part) < len(listed):
+            _score(question, screen, panels, position, slot, part, scratch)
+        for place in range(len(part)):
+            contends = is_close & (load(table, place) <= bar)
+            if in_float64(table):  # of exact ties at the bar, only the first few can earn a place
+                is_tie = load(table, place) == bar
+                contends &= ~is_tie | (n_ties <= len(scratch.leaders))
+                n_ties = where(is_tie, n_ties + 1, n_ties)
+            end = append_lanes(scratch.contenders, end, (part[place] << POSITION_BITS) + position, contends)
+            if end > limit:
+                return end
+    return end
+
+
+@inline
+def _score(
+    question: Question, screen: Screen, panels: Packed, position: int, slot: int, part: np.ndarray, scratch: Scratch
+) -> tuple[Vector, Vector]:
+    """Fill the table. Returns each row's least score, and the least greatest score that is not among its leaders."""
+    table, leaders = scratch.table, scratch.leaders
+    least = fill_table(screen, panels.values[slot // LANES], part, table)
+    if not (in_bytes(panels.values) or question.exclude.size or leaders.size):
+        return least, least
+    steps, losses = convert(load(panels.steps, slot), table.dtype), convert(load(panels.losses, slot), table.dtype)
+    lengths = sqrt(convert(load(panels.norms, slot), table.dtype))
+    lowest = highest = full(LANES, np.inf, table.dtype)
+    for place in range(len(part)):
+        low = high = load(table, place)
+        if in_bytes(panels.values):
+            low, high = byte_bounds(screen, part[place], low, steps, losses, lengths)
+        if question.exclude.size:
+            is_excluded = load(question.exclude, position) == part[place]
+            low, high = where(is_excluded, np.inf, low), where(is_excluded, np.inf, high)
+        store(table, place, low)
+        for leader in range(len(leaders)):
+            held = load(leaders, leader)
+            store(leaders, leader, minimum(held, high))
+            high = maximum(held, high)
+        lowest, highest = minimum(low, lowest), minimum(high, highest)
+    return lowest, highest

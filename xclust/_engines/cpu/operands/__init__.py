@@ -1,0 +1,1 @@
+"""Reading and packing rows, and the one product routine."""

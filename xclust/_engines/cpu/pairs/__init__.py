@@ -1,0 +1,1 @@
+"""The kernels for the distances between pairs of rows."""

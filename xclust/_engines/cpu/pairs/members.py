@@ -1,0 +1,146 @@
+"""Groups as the kernels take them, in float32, float64 or 8 bits. Each form is made once, and kept with the groups."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from xclust._engines.cpu.base.compiler import aligned, kernel, operand
+from xclust._engines.cpu.base.tasks import in_parallel
+from xclust._engines.cpu.base.vectors import LANES, SPAN, fma, full, head, load_span, store, sum_lanes
+from xclust._engines.cpu.operands.packing import BYTES, Dither, Packed, fill_points
+from xclust._engines.cpu.operands.rows import Rows, prefetch, read, read_time
+from xclust._engines.cpu.sums import sum_by_label
+from xclust._engines.groups import Groups
+from xclust._engines.interface import Block, Engine
+
+
+class Members(NamedTuple):
+    """The vectors have a value for each member."""
+
+    points: np.ndarray  # less their group's origin
+    memory: Rows  # the same, for `prefetch`
+    starts: np.ndarray  # for `multiply`
+    numbers: np.ndarray  # 0, 1, 2, ..., for its lists
+    norms: np.ndarray
+    shares: np.ndarray  # of their group's weight, with LANES zeros at the end
+    origins: np.ndarray  # float64, for each group
+
+
+class Rounding(NamedTuple):
+    """What goes with members in 8 bits."""
+
+    steps: np.ndarray
+    losses: np.ndarray
+    lengths: np.ndarray  # at least those of the rounded points
+    offsets: np.ndarray  # these two as in `Groups`
+    centers: np.ndarray
+
+
+@dataclass
+class _Copies:
+    in_floats: Members | None = None
+    in_bytes: tuple[Members, Rounding] | None = None
+
+
+def total_weights(groups: Groups) -> np.ndarray:
+    return groups.sizes if groups.weights is None else np.bincount(groups.owners, groups.weights, len(groups.sizes))
+
+
+def _shares(groups: Groups) -> np.ndarray:
+    return (1.0 if groups.weights is None else groups.weights) / np.repeat(total_weights(groups), groups.sizes)
+
+
+def in_floats(groups: Groups) -> Members:
+    """In the type of the offsets."""
+    copies, dtype, n = groups.copies[_Copies], groups.offsets.dtype, len(groups.offsets)
+    if copies.in_floats is None:
+        shares = np.concatenate([_shares(groups), np.zeros(LANES)], dtype=dtype)
+        vectors = np.zeros(n, dtype), np.arange(n), operand(groups.norms, dtype), shares
+        points = operand(groups.offsets, dtype)
+        copies.in_floats = Members(points, Rows.of_matrix(points), *vectors, operand(groups.centers, np.float64))
+    return copies.in_floats
+
+
+def in_bytes(groups: Groups, engine: Engine, are_forms: bool) -> tuple[Members, Rounding]:
+    """The origins are the groups' exact means, on which the correction of sums relies. Forms keep their centres."""
+    copies = groups.copies[_Copies]
+    if copies.in_bytes is None:
+        plain = in_floats(groups)
+        means = np.zeros_like(plain.origins)
+        if not are_forms:
+            offsets = Block(engine, plain.points, np.float32)
+            means += sum_by_label(offsets, groups.owners, len(means), _shares(groups))[:, :-1]
+        points = _round(plain.points, means, groups)
+        norms, lengths = points.norms.astype(np.float32), np.sqrt(points.norms).astype(np.float32) + points.losses
+        rounded = plain._replace(
+            points=points.values,
+            memory=Rows.of_matrix(points.values),
+            starts=points.starts,
+            origins=plain.origins + means,
+        )
+        rounding = Rounding(points.steps, points.losses, lengths, plain.points, plain.origins)
+        copies.in_bytes = rounded if are_forms else rounded._replace(norms=norms), rounding
+    return copies.in_bytes
+
+
+def _round(offsets: np.ndarray, means: np.ndarray, groups: Groups) -> Packed:
+    rows, ends = Rows.of_matrix(offsets), np.cumsum(groups.sizes)
+    points, dither = Packed.empty_points(len(offsets), rows.width, BYTES), Dither.of(rows.width, len(offsets))
+
+    def pack(start: int, stop: int) -> None:
+        line = np.empty(rows.width + SPAN, np.float32)
+        while start < stop:
+            group = np.searchsorted(ends, start, "right")
+            index = np.arange(start, min(stop, ends[group]))
+            mine, its_dither = (
+                Packed._make(array[start:] for array in points),
+                dither._replace(shifts=dither.shifts[start:]),
+            )
+            fill_points(rows, index, means[group], mine, line, its_dither)
+            start += len(index)
+
+    in_parallel(pack, len(offsets), 2 * read_time(rows.width))
+    return points._replace(starts=points.starts - np.rint(dither.shifts).astype(BYTES))
+
+
+def gather_offsets(
+    block: Block, index: np.ndarray, centers: np.ndarray, owners: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    rows, width = Rows.of(block), block.n_features
+    offsets, norms = aligned((len(index), width), block.dtype), np.empty(len(index), block.dtype)
+    index, owners, centers = operand(index, np.int64), operand(owners, np.int64), operand(centers, np.float64)
+
+    def gather(start: int, stop: int) -> None:
+        mine, line = slice(start, stop), np.empty(SPAN, block.dtype)
+        _gather(rows, index[mine], centers, owners[mine], offsets[mine], norms[mine], line)
+
+    in_parallel(gather, len(index), 3 * read_time(width))
+    return offsets, norms
+
+
+@kernel
+def _gather(
+    rows: Rows,
+    index: np.ndarray,
+    centers: np.ndarray,
+    owners: np.ndarray,
+    offsets: np.ndarray,
+    norms: np.ndarray,
+    line: np.ndarray,
+) -> None:
+    """The last span of a row goes through `line`, since the offsets have no padding."""
+    for place in range(len(index)):
+        prefetch(rows, index[min(place + rows.ahead, len(index) - 1)])
+        squares = full(SPAN, 0, np.float64)
+        for column in range(0, rows.width, SPAN):
+            n_left = rows.width - column
+            values = head(read(rows, index[place], column) - load_span(centers, (owners[place], column)), n_left)
+            squares = fma(values, values, squares)
+            if n_left >= SPAN:
+                store(offsets, (place, column), values)
+            else:
+                store(line, 0, values)
+                for lane in range(n_left):
+                    offsets[place, column + lane] = line[lane]
+        norms[place] = sum_lanes(squares)

@@ -1,0 +1,1 @@
+"""A clustering's statistics and members, which the internal indices share."""

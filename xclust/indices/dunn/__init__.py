@@ -1,0 +1,1 @@
+"""Dunn's index. Start at `formula`."""

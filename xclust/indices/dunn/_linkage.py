@@ -1,0 +1,129 @@
+"""The separations and spreads of Dunn's index that need pairs of rows. Each gives `least` floors that spare most."""
+
+import math
+import operator
+
+from xclust._arrays.distances import distances, product_error
+from xclust._arrays.libraries import Array, namespace
+from xclust._arrays.ops import (
+    COMBINE,
+    NEUTRAL,
+    Reduction,
+    arange,
+    at_least,
+    cast,
+    count_labels,
+    full,
+    reduce_by_label,
+    squared_norms,
+    take,
+)
+from xclust._arrays.tiles import map_rows
+from xclust._data.shards import Local, Shards
+from xclust._engines.groups import Pairs
+from xclust._engines.interface import Block, Engine
+from xclust.indices._shared.members import Batch, Members
+from xclust.indices.dunn._search import Candidates, least
+
+
+def closest_pair(members: Members) -> float:
+    """The least distance between rows of two clusters.
+
+    Two rows are as far apart as their distances to the plane midway between their centroids add up to, or more. So one
+    row of the closest pair lies within half that pair's distance of the plane.
+    """
+    clustering, codes = members.clustering, members.clustering.labels.codes
+
+    def candidates(batch: Batch) -> Shards:
+        gaps = _gap_ceilings(clustering.rows.engine, batch.centroids, clustering.centroids)
+        arguments = codes, clustering.residuals, batch.own(codes), batch.centroids, gaps
+        return clustering.rows.blocks.map(_near_planes, *arguments)
+
+    return least(members, candidates, lambda batch, pairs: batch.reduce(pairs, "min"))
+
+
+def _gap_ceilings(engine: Engine, some: Array, centroids: Array) -> Array:
+    """Upper bounds on the distances from some centroids to all."""
+    xp, block = namespace(some), engine.as_block(centroids)
+    shortfalls = 2 * product_error(block.n_features, xp.float64, xp) * (squared_norms(some)[:, None] + block.norms)
+    return xp.sqrt(engine.square_floors(block, slice(0, len(block)), some) + shortfalls)
+
+
+def _near_planes(
+    block: Block, codes: Array, residuals: Array, is_own: Array, centroids: Array, gaps: Array
+) -> Candidates:
+    """Twice a row's distance to a plane is (|x - other centroid|^2 - |x - own centroid|^2) / the centroids' gap."""
+    xp, gaps = block.xp, cast(gaps, block.dtype)
+
+    def twice_margins(tile: slice) -> Array:
+        lead = block.engine.square_floors(block, tile, centroids) - cast(residuals[tile], block.dtype)
+        margins = xp.where(lead > 0, lead / xp.take(gaps, codes[tile], axis=1), 0.0)
+        return xp.where(is_own[:, tile], math.inf, margins)
+
+    row_bytes = 16 * centroids.shape[0] + 2 * block.n_features
+    return Candidates(map_rows(twice_margins, len(block), row_bytes, gaps, axis=1, threaded=True))
+
+
+def least_linkage(members: Members, how: Reduction) -> float:
+    """The least, over two clusters, of the mean ("sum") or the greatest ("max") distance between a row of each.
+
+    The mean is at least the distance of their centroids, and the greatest at least the root of the mean square.
+    """
+    clustering = members.clustering
+    xp, k, codes, weights = clustering.xp, clustering.k, clustering.labels.codes, clustering.cluster_weights
+    combine, numbers = getattr(xp, COMBINE[how]), arange(k, weights)
+    row_weights = clustering.weights if how == "sum" else None
+
+    def candidates(batch: Batch) -> Shards:
+        """Here a pair is a link: a cluster of the batch and a later one."""
+        squares = distances(batch.centroids, clustering.centroids) ** 2
+        if how == "max":
+            squares += clustering.variances[batch.clusters][:, None] + clustering.variances
+        return Local([Candidates(xp.where(numbers[batch.clusters][:, None] < numbers, xp.sqrt(squares), math.inf))])
+
+    def by_link(values: Array, pairs: Pairs, its_codes: Array, its_weights: Array | None, n_links: int) -> Array:
+        links = pairs.groups * k + take(its_codes, pairs.rows)
+        return reduce_by_label(_weigh_rows(values, pairs, its_weights), links, n_links, how)
+
+    def measure(batch: Batch, chosen: Shards) -> Shards:
+        (others, clusters, _), n_links = chosen.only(), len(batch.sizes) * k
+        links, table = clusters * k + others, full(n_links, NEUTRAL[how], batch.centroids)
+        wanted = xp.reshape(count_labels(links, n_links) > 0, (-1, k))
+        for pairs in batch.portions(codes.map(lambda part: take(wanted.mT, part).mT)):
+            more = batch.reduce(pairs, how).reduce(by_link, pairs, codes, row_weights, n_links, merge=combine)
+            table = combine(table, more)
+        n_pairs = take(weights[batch.clusters], clusters) * take(weights, others)
+        return Local([take(table, links) / (n_pairs if how == "sum" else 1.0)])
+
+    return least(members, candidates, measure)
+
+
+def greatest_diameter(members: Members) -> float:
+    """Two rows are no farther apart than their distances to the centroid add up to. `least` gets them negated."""
+    clustering = members.clustering
+
+    def minus_reach(pairs: Pairs, residuals: Array, radii: Array) -> Candidates:
+        return Candidates(-(namespace(radii).sqrt(take(residuals, pairs.rows)) + take(radii, pairs.groups)), pairs)
+
+    def candidates(batch: Batch) -> Shards:
+        return batch.own_pairs().map(minus_reach, clustering.residuals, clustering.radii[batch.clusters])
+
+    return -least(members, candidates, lambda batch, pairs: batch.reduce(pairs, "max").map(operator.neg), cell_bytes=0)
+
+
+def greatest_mean_distance(members: Members) -> float:
+    """Over the pairs of a cluster's rows, among them those of a row's repeats, which are 0 apart."""
+    clustering, greatest = members.clustering, 0.0
+
+    def by_cluster(sums: Array, pairs: Pairs, weights: Array | None) -> Array:
+        return reduce_by_label(_weigh_rows(sums, pairs, weights), pairs.groups, len(pairs.counts))
+
+    for batch in members.batches(cell_bytes=0):
+        pairs, counts = batch.own_pairs(), clustering.cluster_weights[batch.clusters]
+        sums = batch.reduce(pairs, "sum").reduce(by_cluster, pairs, clustering.weights)
+        greatest = max(greatest, float(clustering.xp.max(sums / at_least(counts * (counts - 1), 1.0))))
+    return greatest
+
+
+def _weigh_rows(values: Array, pairs: Pairs, weights: Array | None) -> Array:
+    return values if weights is None else values * take(weights, pairs.rows)

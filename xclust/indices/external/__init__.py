@@ -1,0 +1,1 @@
+"""The indices that compare two labelings, from their contingency table."""

@@ -1,0 +1,1 @@
+"""The silhouette. Start at `formula`; `_mean_distances` chooses the route, and `_bounds` rules clusters out."""

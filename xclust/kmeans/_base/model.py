@@ -1,0 +1,306 @@
+"""What the K-Means estimators share: their parameters, the skeleton of a fit, and what a fitted model can do."""
+
+import copy
+import sys
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from xclust._arrays.libraries import Array, Place, in_memory, is_low_precision, namespace, runnable
+from xclust._data.arguments import check_choice, check_count, check_number, check_random_state
+from xclust._data.metrics import CENTROID_METRICS, check_metric
+from xclust._data.reading import open_rows
+from xclust._data.rows import Rows
+from xclust._data.shards import Shards
+from xclust._data.sources.checks import check_matrix_shape
+from xclust._data.validation import as_numbers, check_column_names, check_column_order, column_names
+from xclust._engines.choice import Job
+from xclust._engines.interface import Centers
+from xclust._runtime.eager import eager
+from xclust._runtime.errors import NotFittedError
+from xclust._runtime.progress import progress_bar
+from xclust.kmeans import _pickling
+from xclust.kmeans._base.sklearn import Estimator
+from xclust.kmeans._codebook import Codebook, Neighbors
+from xclust.kmeans._lloyd.units import check_centers, import_centers, inertia, read_centers, round_centers
+from xclust.kmeans._pickling import Step
+
+_USUAL_PASSES = 30  # of a fit that is not cut short
+
+
+class Settings(NamedTuple):
+    """The parameters that the estimators share, checked."""
+
+    k: int
+    init: str | None  # None for given centres
+    n_init: int
+    max_iter: int
+    tol: float
+    metric: str
+    refine: bool
+
+    @property
+    def searches(self) -> bool:
+        """Whether the start comes from a search on samples, and is not just the given centres or random rows."""
+        return self.refine or self.init == "k-means++"
+
+    @property
+    def job(self) -> Job:
+        return Job(n_centers=self.k * self.n_init * min(self.max_iter, _USUAL_PASSES))
+
+
+class Fit(NamedTuple):
+    """The outcome of clustering some rows, in their coordinates."""
+
+    centers: Array
+    labels: Shards  # for the centres as they will be stored
+    error: float  # of those
+    n_iter: int
+    converged: bool
+    history: list[Step] | None = None
+
+
+class Model(Estimator, ABC):
+    __slots__ = ("_last_codebook",)  # a cache, which copies and pickles must not see
+
+    n_clusters: int
+    init: Any
+    n_init: int | str
+    max_iter: int
+    tol: float
+    metric: str
+    refine: bool | str
+    random_state: Any
+
+    cluster_centers_: Array
+    inertia_: float
+    n_iter_: int
+    converged_: bool
+    history_: list[Any] | None
+    n_features_in_: int
+    _metric: str  # of the fit, which a later `set_params` does not change
+
+    @property
+    def labels_(self) -> Array:
+        """The cluster of each row of the fit."""
+        if "labels_" not in vars(self):
+            raise AttributeError(f"This {type(self).__name__} has no labels_, since it has not been fitted to rows.")
+        return _pickling.readable(vars(self)["labels_"], "labels_")
+
+    @labels_.setter
+    def labels_(self, labels: Array) -> None:
+        vars(self)["labels_"] = labels
+
+    @labels_.deleter
+    def labels_(self) -> None:
+        del vars(self)["labels_"]
+
+    @classmethod
+    def from_centers(cls, centers: Any, *, metric: str = "euclidean") -> Self:
+        """A fitted model with the given centres, such as those of another library or of a stored codebook.
+
+        Parameters
+        ----------
+        centers : array or DataFrame of shape (n_clusters, n_features)
+            Copied, in their own library, as float32 if they are floats no wider than that and otherwise as float64.
+        metric : {"euclidean", "cosine", "correlation"}
+
+        Returns
+        -------
+        model
+            It has seen no rows, and so has no `labels_` or `inertia_`. Its `init` is these centres, so `fit` and
+            `partial_fit` start from them.
+
+        Examples
+        --------
+        >>> import xclust
+        >>> xclust.KMeans.from_centers([[0], [10]]).predict([[4], [7]]).tolist()
+        [0, 1]
+        """
+        values = as_numbers(centers, "centers")
+        check_matrix_shape(values.shape, "centers")
+        values = copy_centers(in_memory(values))
+        model = cls()
+        model.set_params(n_clusters=int(values.shape[0]), init=copy_centers(values), metric=metric)
+        model._metric = check_metric(metric, CENTROID_METRICS)
+        place = Place.of(runnable(values))
+        with place.active():
+            check_centers(read_centers(values, model._metric, place), model._metric, "centers")
+        model.cluster_centers_, model.n_features_in_ = values, int(values.shape[1])
+        model.n_iter_, model.converged_, model.history_ = 0, False, None
+        model._store_names(centers)
+        return model
+
+    @eager
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X, each counted with its `sample_weight`. `y` is ignored."""
+        settings = self._settings()
+        with open_rows(X, settings.metric, settings.job, for_nearest=True) as rows:
+            self._fit_rows(X, rows.weighted(sample_weight))
+        return self
+
+    def _fit_rows(self, X: Any, rows: Rows) -> None:
+        """Fit to the rows of X, which are open already."""
+        settings, rng = self._settings(), check_random_state(self.random_state)
+        check_enough_rows(rows, settings.k)
+        check_column_order(X, self.init, "init")
+        with progress_bar(type(self).__name__):
+            fit = self._cluster(rows, settings, rng)
+        self._store(X, rows, fit)
+
+    @abstractmethod
+    def _cluster(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Fit: ...
+
+    @eager
+    def predict(self, X: Any) -> Array:
+        """The nearest centre of each row, as int64. X may come from any library or device."""
+        return self._codebook(X).predict(X)
+
+    @eager
+    def nearest(self, X: Any, n: int = 1) -> Neighbors:
+        """The `n` nearest centres of each row, found exactly and without a table of all distances.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+        n : int
+            From 1 to `n_clusters`.
+
+        Returns
+        -------
+        distances, labels : arrays of shape (n_samples, n)
+            A named tuple. The nearest centre comes first, and in a tie the lowest label. Distances are in the units
+            of `transform`.
+        """
+        return self._codebook(X).nearest(X, n)
+
+    @eager
+    def transform(self, X: Any) -> Array:
+        """The distance from each row to each centre, of shape (n_samples, n_clusters): 1 - cosine under cosine."""
+        return self._as_output(self._codebook(X).transform(X), X, self.get_feature_names_out)
+
+    @eager
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of X, so that higher is better."""
+        return -self._codebook(X).inertia(X, sample_weight)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `transform(X)`."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def _settings(self) -> Settings:
+        init = check_choice("init", self.init, ("k-means++", "random")) if isinstance(self.init, str) else None
+        if self.refine not in ("auto", True, False):
+            raise ValueError(f"refine must be 'auto', True or False, got {self.refine!r}.")
+        n_init = (10 if init == "random" else 1) if self.n_init == "auto" else check_count("n_init", self.n_init)
+        return Settings(
+            k=check_count("n_clusters", self.n_clusters),
+            init=init,
+            n_init=n_init if init else 1,
+            max_iter=check_count("max_iter", self.max_iter),
+            tol=check_number("tol", self.tol, 0, sys.float_info.max),
+            metric=check_metric(self.metric, CENTROID_METRICS),
+            refine=init == "k-means++" if self.refine == "auto" else bool(self.refine),
+        )
+
+    def _init_values(self) -> Array:
+        if callable(self.init):
+            raise TypeError("init cannot be a function. Call it, and pass the centres that it returns.")
+        return in_memory(as_numbers(self.init, "init"))
+
+    def _given_centers(self, rows: Rows, k: int) -> Centers:
+        centers = self._init_values()
+        if tuple(centers.shape) != (k, rows.n_features):
+            raise ValueError(
+                f"init must have the shape (n_clusters, n_features) = {(k, rows.n_features)}, "
+                f"got {tuple(centers.shape)}."
+            )
+        return import_centers(rows, centers, "init")
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "cluster_centers_"):
+            # Code written for scikit-learn catches its own class, which it has imported by then.
+            error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
+            raise error(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _codebook(self, X: Any) -> Codebook:
+        """The fitted centres, if they can be applied to X."""
+        self._check_fitted()
+        check_column_names(X, self._known_names())
+        check_column_order(X, self.cluster_centers_, "cluster_centers_")
+        codebook = getattr(self, "_last_codebook", None)
+        if codebook is None or not codebook.holds(self.cluster_centers_, self._metric):
+            centers = in_memory(as_numbers(self.cluster_centers_, "cluster_centers_"))
+            check_matrix_shape(centers.shape, "cluster_centers_")
+            codebook = self._last_codebook = Codebook(centers, self._metric, type(self).__name__)
+        return codebook
+
+    def _store(self, X: Any, rows: Rows, fit: Fit) -> None:
+        self._store_fit(rows, round_centers(rows, fit.centers), fit)
+        self._store_names(X)
+
+    def _store_fit(self, rows: Rows, shown: Array, fit: Fit) -> None:
+        """`shown` are the fit's centres as the user will see them."""
+        self.cluster_centers_ = rows.layout.home.adopt(shown)
+        self.labels_ = rows.layout.export(fit.labels)
+        self.inertia_ = inertia(rows, fit.error)
+        self.n_iter_, self.converged_, self.history_ = fit.n_iter, fit.converged, fit.history
+        self.n_features_in_, self._metric = rows.n_features, rows.metric
+
+    def _store_names(self, X: Any) -> None:
+        """As in scikit-learn, only names that are all strings are public. Others are kept as text, for checking."""
+        for attribute in ("feature_names_in_", "_other_names"):
+            vars(self).pop(attribute, None)
+        if (names := column_names(X)) is None:
+            return
+        if all(isinstance(name, str) for name in names):
+            self.feature_names_in_ = names
+        else:
+            self._other_names = list(map(str, names))
+
+    def _known_names(self) -> Any:
+        return getattr(self, "feature_names_in_", getattr(self, "_other_names", None))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Names for the columns of `transform`, such as "kmeans0". Any `input_features` must be those of the fit."""
+        self._check_fitted()
+        if input_features is not None:
+            given = list(input_features)
+            if given != list(getattr(self, "feature_names_in_", given)):
+                raise ValueError("input_features is not equal to feature_names_in_.")
+            if len(given) != (expected := self.n_features_in_):
+                raise ValueError(
+                    f"input_features should have length equal to number of features ({expected}), got {len(given)}."
+                )
+        prefix, k = type(self).__name__.lower(), np.shape(self.cluster_centers_)[-2]
+        return np.array([f"{prefix}{j}" for j in range(k)], object)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Unlike a pickle, a copy keeps its arrays on their device."""
+        twin = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return _pickling.pack(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_pickling.unpack(state))
+
+
+def copy_centers(values: Array) -> Array:
+    """The user's centres as a new array, of the type that a fit to such rows would give them."""
+    home, values = Place.of(values), runnable(values)
+    xp = namespace(values)
+    return home.adopt(xp.astype(values, xp.float32 if is_low_precision(values) else xp.float64, copy=True))
+
+
+def check_enough_rows(rows: Rows, k: int) -> None:
+    if (count := rows.weights.n_positive) < k:
+        note = "" if count == len(rows) else ", counting only rows with a positive weight"
+        raise ValueError(f"n_samples={count} should be >= n_clusters={k}{note}.")

@@ -1,0 +1,1 @@
+"""Lloyd's iterations. Start at `loop`."""

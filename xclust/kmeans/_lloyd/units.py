@@ -1,0 +1,61 @@
+"""Centres and errors as the user sees them, from and to the coordinates of the blocks."""
+
+from xclust._arrays.libraries import Array, Place, to_host
+from xclust._arrays.ops import cast, squared_norms
+from xclust._data.metrics import as_read
+from xclust._data.reading import LONGEST, NO_DIRECTION
+from xclust._data.rows import Rows
+from xclust._data.shards import Shards
+from xclust._engines.interface import Centers
+from xclust.kmeans._lloyd.objective import squared_error
+from xclust.kmeans._pickling import Step
+
+
+def inertia(rows: Rows, error: float) -> float:
+    """Between unit rows, 1 - cosine is half the squared distance."""
+    return error / 2 if rows.is_unit else error
+
+
+def read_centers(centers: Array, metric: str, place: Place) -> Array:
+    """Centres as the user sees them, in float64 and as the metric reads rows."""
+    return as_read(place.adopt(centers, place.xp.float64), metric)
+
+
+def check_centers(values: Array, metric: str, name: str) -> None:
+    """Raise unless centres from `read_centers` are finite."""
+    is_valid = to_host(squared_norms(values)) < LONGEST**2
+    if not is_valid.all():
+        cause = "has NaN, infinity or a huge value"
+        cause = f"{NO_DIRECTION[metric]}, or {cause}" if metric in NO_DIRECTION else cause
+        raise ValueError(f"Row {int(is_valid.argmin())} of {name} {cause}.")
+
+
+def import_centers(rows: Rows, centers: Array, name: str) -> Centers:
+    """The user's centres, checked, beside the rows."""
+    values = read_centers(centers, rows.metric, rows.layout.place)
+    check_centers(values, rows.metric, name)
+    return _shifted(rows, values)
+
+
+def _shifted(rows: Rows, values: Array) -> Centers:
+    return Centers(values if rows.origin is None else values - rows.origin, unshifted=values)
+
+
+def unshifted(rows: Rows, points: Array) -> Array:
+    """Points in the coordinates of the blocks, in the user's."""
+    return points if rows.origin is None else points + rows.origin
+
+
+def round_centers(rows: Rows, centers: Array) -> Array:
+    """Centres in the coordinates of the blocks, as the user will see them."""
+    return cast(unshifted(rows, centers), rows.result_dtype)
+
+
+def as_stored(rows: Rows, centers: Array) -> Centers:
+    """Centres as `predict` will find them once they are rounded, so that a fit's labels can be the same."""
+    return _shifted(rows, read_centers(round_centers(rows, centers), rows.metric, rows.layout.place))
+
+
+def record_step(rows: Rows, labels: Shards, centers: Array) -> Step:
+    shown = rows.layout.home.adopt(round_centers(rows, centers))
+    return Step(rows.layout.export(labels), shown, inertia(rows, squared_error(rows, centers, labels)))

@@ -1,0 +1,1 @@
+"""The centres from which a fit starts. Start at `start`."""
