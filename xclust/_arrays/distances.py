@@ -37,7 +37,8 @@ def paired_squares(a: Array, a_index: Array, b: Array, b_index: Array) -> Array:
 
 def squared_distances(a: Array, b: Array, b_norms: Array | None = None) -> Array:
     """All squared Euclidean distances, by a product, with the pairs that lost digits to cancellation redone."""
-    xp, is_float64 = namespace(a), a.dtype == namespace(a).float64
+    xp = namespace(a)
+    is_float64 = a.dtype == namespace(a).float64
     if math.prod(a.shape) * b.shape[-2] <= few_values(a):  # so few that differences are quicker
         return squared_norms(a[..., :, None, :] - b[..., None, :, :])
 
@@ -47,10 +48,12 @@ def squared_distances(a: Array, b: Array, b_norms: Array | None = None) -> Array
         return table, table < (2.0**-18 if is_float64 else 2.0**-9) * a_norms[..., None]
 
     table, is_close = multiply(a, b, b_norms)
-    close, shape = nonzero(is_close), table.shape
+    close = nonzero(is_close)
+    shape = table.shape
     if close.shape[0] * 16 > math.prod(shape) > 2**12:  # many repeated rows, for which another product is cheaper
         if not is_float64:
-            a, b = as_float64(a), as_float64(b)
+            a = as_float64(a)
+            b = as_float64(b)
             return cast(xp.abs(expanded_squares(a, b, squared_norms(a), squared_norms(b))), table.dtype)
         crowded = xp.argmax(xp.count_nonzero(is_close, axis=-1), axis=-1)
         center = xp.take_along_axis(

@@ -119,7 +119,8 @@ class Delivery:
     def wait(self) -> np.ndarray:
         if self._arrival is not None:
             self._arrival.synchronize()
-        self._array, self._arrival = to_host(self._array), None
+        self._array = to_host(self._array)
+        self._arrival = None
         return self._array
 
 
@@ -214,7 +215,8 @@ class Place:
         if xp is np:
             return np.asarray(to_host(array), dtype)
         if not self.has_64_bits:
-            array, names = to_host(array), self._type_names()
+            array = to_host(array)
+            names = self._type_names()
             if array.dtype.name in _NARROWER and array.dtype.name not in names:
                 narrow = array.astype(_NARROWER[array.dtype.name])
                 if array.dtype.kind != "f" and not np.array_equal(narrow, array):

@@ -76,7 +76,8 @@ def put(array: Array, index: Array, values: Array) -> Array:
     if not index.shape[0]:
         return array
     xp = namespace(array)
-    order, positions = xp.argsort(index), arange(array.shape[0], array)
+    order = xp.argsort(index)
+    positions = arange(array.shape[0], array)
     source = take(order, xp.minimum(xp.searchsorted(take(index, order), positions), index.shape[0] - 1))
     hit = xp.reshape(take(index, source) == positions, (-1,) + (1,) * (array.ndim - 1))
     return xp.where(hit, take(values, source), array)
@@ -152,13 +153,15 @@ def reduce_runs(values: Array, lengths: Array, how: Reduction) -> Array:
     xp = namespace(values)
     if is_torch_array(values):
         return sys.modules["torch"].segment_reduce(values, how, lengths=lengths, unsafe=True, initial=NEUTRAL[how])
-    combine, filled = getattr(xp, COMBINE[how]), nonzero(lengths > 0)
+    combine = getattr(xp, COMBINE[how])
+    filled = nonzero(lengths > 0)
     result = full((lengths.shape[0], *values.shape[1:]), NEUTRAL[how], values)
     lengths = take(lengths, filled)
     if isinstance(values, np.ndarray):
         return put(result, filled, combine.reduceat(values, np.cumsum(lengths) - lengths))
     while values.shape[0] > lengths.shape[0]:  # halve every run by combining neighbours
-        halves, ends = (lengths + 1) // 2, xp.cumulative_sum(lengths)
+        halves = (lengths + 1) // 2
+        ends = xp.cumulative_sum(lengths)
         half_ends = xp.cumulative_sum(halves)
         slots = arange(int(half_ends[-1]), values)
         run = xp.searchsorted(half_ends, slots, side="right")
@@ -166,7 +169,8 @@ def reduce_runs(values: Array, lengths: Array, how: Reduction) -> Array:
         paired = left + 1 < take(ends, run)
         right = take(values, xp.where(paired, left + 1, left))
         paired = xp.reshape(paired, (-1,) + (1,) * (values.ndim - 1))
-        values, lengths = combine(take(values, left), xp.where(paired, right, NEUTRAL[how])), halves
+        values = combine(take(values, left), xp.where(paired, right, NEUTRAL[how]))
+        lengths = halves
     return put(result, filled, values)
 
 

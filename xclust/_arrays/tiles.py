@@ -36,7 +36,9 @@ def slices(total: int, step: int) -> list[slice]:
 
 def pack(sizes: np.ndarray, capacity: int, most: int | None = None) -> list[slice]:
     """Consecutive items in as few bins as hold them. An item over the capacity gets a bin to itself."""
-    ends, bins, start = np.cumsum(sizes), [], 0
+    ends = np.cumsum(sizes)
+    bins = []
+    start = 0
     while start < len(sizes):
         stop = int(np.searchsorted(ends, ends[start] - sizes[start] + capacity, "right"))
         bins.append(slice(start, min(max(stop, start + 1), start + (most or len(sizes)))))

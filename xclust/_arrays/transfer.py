@@ -58,7 +58,8 @@ def fetch_ahead(reads: Iterable[Callable[[], Any]], place: Place) -> Iterator[Ar
 def _to_torch(device: Any) -> tuple[Callable[..., Array], Callable[[Array], Array]]:
     import torch
 
-    main, side = torch.cuda.current_stream(device), _side_stream(device)
+    main = torch.cuda.current_stream(device)
+    side = _side_stream(device)
 
     def send(read: Callable[[], Any]) -> Array:
         rows = read()
@@ -88,7 +89,8 @@ def _send_staged(rows: np.ndarray, device: Any) -> Array:
     import torch
 
     dtype = torch.from_numpy(np.empty(0, rows.dtype.newbyteorder("="))).dtype
-    sent, row_bytes = torch.empty(rows.shape, dtype=dtype, device=device), rows[0].nbytes
+    sent = torch.empty(rows.shape, dtype=dtype, device=device)
+    row_bytes = rows[0].nbytes
     with thread_team():
         for piece in slices(len(rows), _STAGE_BYTES // row_bytes):
             stage = torch.empty(rows[piece].shape, dtype=dtype, pin_memory=True)
@@ -106,7 +108,8 @@ def _to_cupy(device: Any) -> tuple[Callable[..., Array], Callable[[Array], Array
     def send(read: Callable[[], Any]) -> Array:
         rows = np.ascontiguousarray(row_major(as_numpy(read())))
         with device, main:
-            sent, side = cupy.empty(rows.shape, rows.dtype), cupy.cuda.Stream(non_blocking=True)
+            sent = cupy.empty(rows.shape, rows.dtype)
+            side = cupy.cuda.Stream(non_blocking=True)
             side.wait_event(main.record())  # queued kernels may still read the memory's last contents
             sent.set(rows, stream=side)
             side.synchronize()

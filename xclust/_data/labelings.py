@@ -162,7 +162,8 @@ def _in_order(labels: Iterable[Any]) -> np.ndarray:
 
 
 def _positions(vector: np.ndarray, names: np.ndarray) -> np.ndarray:
-    positions, last = {name: position for position, name in enumerate(names)}, len(names) - 1
+    positions = {name: position for position, name in enumerate(names)}
+    last = len(names) - 1
     return np.fromiter(map(positions.get, vector.tolist(), repeat(last)), np.int64, len(vector))  # missing ones last
 
 

@@ -41,7 +41,8 @@ class Labels(NamedTuple):
 
     def only(self, index: Shards) -> "Labels":
         """The labels of the rows at the given positions of each block, without the values that no longer occur."""
-        codes, k = self.codes.map(take, index), len(self.values)
+        codes = self.codes.map(take, index)
+        k = len(self.values)
         sizes = to_host(codes.reduce(count_labels, k))
         renumbered = np.cumsum(sizes > 0) - 1
         codes = codes.map(lambda part: take(from_host(renumbered, part), part))
@@ -49,7 +50,8 @@ class Labels(NamedTuple):
 
     def sample(self, draws: np.ndarray, rng: np.random.Generator) -> Shards:
         """Positions in each block of `draws[c]` distinct rows of every cluster c, whatever the sizes of the blocks."""
-        codes, k = self.codes, len(self.sizes)
+        codes = self.codes
+        k = len(self.sizes)
         ranks = np.concatenate([rng.choice(size, n, replace=False) for size, n in zip(self.sizes, draws, strict=True)])
         owners = np.repeat(np.arange(k), draws)
         positions = []
@@ -62,14 +64,16 @@ class Labels(NamedTuple):
 
 def encode_labels(raw: RawLabels, layout: Layout, name: str = "labels") -> Labels:
     parts, tallies = layout.split(raw.vector, name).scan(_tally, layout.starts, name, raw.keeps_missing)
-    (distinct, sizes), kind = merge_counts([tally[:2] for tally in tallies]), tallies[0][2]
+    (distinct, sizes) = merge_counts([tally[:2] for tally in tallies])
+    kind = tallies[0][2]
     values = distinct.astype(kind) if raw.names is None else raw.names[distinct]
     if kind is np.float64:
         values[distinct == _MISSING] = math.nan
     codes = parts.map(_encode, distinct)
     if kind is np.uint64 and (wrapped := int(np.count_nonzero(distinct < 0))):  # as int64, the largest came first
         codes = codes.map(lambda part: (part - wrapped) % len(distinct))
-        values, sizes = np.roll(values, -wrapped), np.roll(sizes, -wrapped)
+        values = np.roll(values, -wrapped)
+        sizes = np.roll(sizes, -wrapped)
     return Labels(codes, values, sizes)
 
 
@@ -82,7 +86,8 @@ def count_distinct(values: Array) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values of an int64 vector in ascending order, and how often each occurs."""
     if values.shape[0] <= _FEW_LABELS:
         values = to_host(values)  # one wait, where counting on a GPU takes three
-    xp, n = namespace(values), values.shape[0]
+    xp = namespace(values)
+    n = values.shape[0]
     low, high = to_host(xp.stack([xp.min(values), xp.max(values)])).tolist() if n else (0, 0)
     if _is_compact(high - low, n):
         counts = to_host(count_labels(values - low if low else values, high - low + 1))
@@ -111,7 +116,8 @@ def _tally(
     if xp.isdtype(labels.dtype, "complex floating") and labels.shape[0]:
         raise bad_label(name, complex(labels[0]), start)
     if xp.isdtype(labels.dtype, "real floating"):
-        labels, kind = as_float64(labels), np.float64
+        labels = as_float64(labels)
+        kind = np.float64
         is_odd = (labels != xp.floor(labels)) | (xp.abs(labels) >= math.ldexp(1, 63))
         odd = nonzero(is_odd & ~xp.isnan(labels) if keeps_missing else is_odd)
         if odd.shape[0]:
@@ -124,7 +130,8 @@ def _tally(
 def _encode(labels: Array, distinct: np.ndarray) -> Array:
     if not len(distinct) or (distinct[0] == 0 and distinct[-1] == len(distinct) - 1):
         return labels
-    low, span = int(distinct[0]), int(distinct[-1]) - int(distinct[0])
+    low = int(distinct[0])
+    span = int(distinct[-1]) - int(distinct[0])
     if not _is_compact(span, labels.shape[0]):
         return namespace(labels).searchsorted(from_host(distinct, labels), labels + 0)  # torch wants it contiguous
     table = np.zeros(span + 1, np.int64)

@@ -61,5 +61,6 @@ def erases_rows(origin: Origin, norms: Shards, largest: float) -> bool:
 
     Such a row ends as far from the origin as zero is. `norms` are the squared distances to it.
     """
-    low, high = origin.square * (1 - _ROUNDING), origin.square * (1 + _ROUNDING)
+    low = origin.square * (1 - _ROUNDING)
+    high = origin.square * (1 + _ROUNDING)
     return largest > low and any(norms.collect(lambda part: bool(namespace(part).any((part > low) & (part < high)))))

@@ -88,7 +88,8 @@ class Reader:
         layout = source.layout if kept is None else replace(source.layout, lengths=lengths_of(kept))
         starts = source.layout.starts
         if not layout.n_rows or self.metric == "precomputed":
-            origin, measured = None, source.arrays.scan(self._measure, kept, starts, None)
+            origin = None
+            measured = source.arrays.scan(self._measure, kept, starts, None)
         elif len(source.arrays) == 1 and layout.n_rows * source.n_features <= self.engine.thresholds.direct_values:
             measures, (origin, extremes) = source.arrays.scan(self._measure_few, kept)
             measured = measures, extremes
@@ -122,7 +123,8 @@ class Reader:
         measures: Shards,
         extremes: list[float],
     ) -> Rows:
-        xp, n_rows = namespace(source.like), layout.n_rows
+        xp = namespace(source.like)
+        n_rows = layout.n_rows
         norms = measures.map(lambda found: found.norms)
         if origin is not None and not self.is_unit and erases_rows(origin, norms, max(extremes)):
             return self._assemble(
@@ -167,7 +169,8 @@ class Reader:
         """A block yet to be measured. Kernels do that in float64, so it need not turn out to fit float32."""
         xp = namespace(data)
         is_long = origin is not None and origin.square > _LONG_INTEGER**2 and data.dtype in (xp.int64, xp.uint64)
-        dtype, point = xp.float32 if self.is_low_precision else xp.float64, None if origin is None else origin.point
+        dtype = xp.float32 if self.is_low_precision else xp.float64
+        point = None if origin is None else origin.point
         return Block(self.engine, data, dtype, picks, origin=point, fits_float32=True, has_long_integers=is_long)
 
     def _sample(self, data: Array, picks: Array | None) -> Array:
@@ -186,7 +189,8 @@ class Reader:
 
     def _measure_few(self, data: Array, picks: Array | None) -> tuple[_Measures, tuple[Origin | None, list[float]]]:
         """Choose the origin and measure the rows with one wait for the device, on the bet that they need none."""
-        points, lengths = self._sample(data, picks), self._lengths(data, picks, None)
+        points = self._sample(data, picks)
+        lengths = self._lengths(data, picks, None)
         found = to_host(join([*offset_moments(points), *lengths.extremes]))
         origin = self.origin_of(points, found[: 2 * data.shape[1]])
         if origin is None or self.is_unit:  # whose lengths come before the origin
@@ -212,7 +216,10 @@ class Reader:
     ) -> tuple[_Measures, list[float]]:
         """Refuse rows that cannot be squared or scaled, given the extremes of their lengths on the host."""
         block, squares, _ = lengths
-        xp, data, largest, smallest = block.xp, block.data, extremes[0], extremes[-1]
+        xp = block.xp
+        data = block.data
+        largest = extremes[0]
+        smallest = extremes[-1]
         if not largest < LONGEST**2:
             raise _bad_value(data, _stored_row(block, nonzero(~(squares < LONGEST**2))[0]), start)
         if not self.is_unit:
@@ -244,7 +251,8 @@ def _stored_row(block: Block, row: Array) -> int:
 def _bad_value(data: Array, row: int, start: int) -> ValueError:
     values = to_host(as_float64(data[row, :]))
     column = int(np.argmax(np.abs(values)))  # the first NaN, if there is one
-    value, where = values[column], f"row {start + row}, column {column}"
+    value = values[column]
+    where = f"row {start + row}, column {column}"
     if math.isfinite(value):
         return ValueError(f"X has the value {value:g} in {where}, too large to square. Rescale X to below {LONGEST:g}.")
     return ValueError(

@@ -61,7 +61,8 @@ class Local(Shards):
     """Shards in this process. With `load`, each is made from its item at every visit and dropped afterwards."""
 
     def __init__(self, items: Iterable[Any], load: Callable[[list[Any]], Iterator[Any]] | None = None) -> None:
-        self.items, self.load = list(items), load
+        self.items = list(items)
+        self.load = load
 
     def __len__(self) -> int:
         return len(self.items)

@@ -52,7 +52,8 @@ def check_column_names(X: Any, fitted_names: Sequence[Any] | np.ndarray | None) 
     names = None if fitted_names is None else column_names(X)
     if names is None or fitted_names is None:
         return
-    given, fitted = list(map(str, names.tolist())), list(map(str, fitted_names))
+    given = list(map(str, names.tolist()))
+    fitted = list(map(str, fitted_names))
     if given == fitted:
         return
     # The numbers that pandas gives by default are no names. They can disagree only with other numbers.
@@ -73,7 +74,8 @@ def check_column_order(X: Any, points: Any, name: str) -> None:
     ours = None if theirs is None else column_names(X)
     if ours is None or theirs is None:
         return
-    given, wanted = list(map(str, theirs)), list(map(str, ours))
+    given = list(map(str, theirs))
+    wanted = list(map(str, ours))
     if given != wanted and sorted(given) == sorted(wanted):
         raise ValueError(f"{name} has the columns {theirs.tolist()}, but X has {ours.tolist()}. Put them in one order.")
 

@@ -59,7 +59,8 @@ def _summarise(weights: Array, start: int) -> tuple[float, float, int]:
     if least > 0 and total < math.inf:  # as nearly always
         return total, least, weights.shape[0]
     if (bad := nonzero(~((weights >= 0) & (weights < math.inf)))).shape[0]:
-        value, row = str(float(weights[int(bad[0])])).replace("nan", "NaN"), start + int(bad[0])
+        value = str(float(weights[int(bad[0])])).replace("nan", "NaN")
+        row = start + int(bad[0])
         raise ValueError(f"sample_weight is {value} in row {row}. Weights must be finite and not negative.")
     positive = weights > 0
     return total, float(xp.min(xp.where(positive, weights, math.inf))), int(xp.count_nonzero(positive))

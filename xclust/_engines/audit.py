@@ -24,7 +24,9 @@ def audit(
     A group fails if one of its audited sums is off by more than `tolerance`, or all by more than `most_bias` on
     average. Both are relative.
     """
-    xp, k, positions = namespace(sums), len(pairs.counts), from_host(_spread_positions(pairs.counts, n_audited), sums)
+    xp = namespace(sums)
+    k = len(pairs.counts)
+    positions = from_host(_spread_positions(pairs.counts, n_audited), sums)
     audited = pairs.at(positions)
     exact = measure(audited)
     errors = take(sums, positions) - exact

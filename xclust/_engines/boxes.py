@@ -25,18 +25,23 @@ class Boxes:
     @classmethod
     def around(cls, points: Array) -> "Boxes":
         """Cut each node at the median of its widest column."""
-        xp, n = namespace(points), points.shape[0]
+        xp = namespace(points)
+        n = points.shape[0]
         depth = max(0, math.ceil(math.log2(n / _LEAF_ROWS)))
         slots = arange(-(-n >> depth) << depth, points)
-        is_filled, slots = slots < n, xp.where(slots < n, slots, n - 1)
-        order, columns = slots, [points[:, column] for column in range(points.shape[1])]
+        is_filled = slots < n
+        slots = xp.where(slots < n, slots, n - 1)
+        order = slots
+        columns = [points[:, column] for column in range(points.shape[1])]
         for level in range(depth):
             nodes = xp.reshape(order, (2**level, -1))
-            keys, widest = 0.0, full((2**level, 1), -1, points)
+            keys = 0.0
+            widest = full((2**level, 1), -1, points)
             for column in columns:
                 values = take(column, nodes)
                 width = xp.max(values, axis=1, keepdims=True) - xp.min(values, axis=1, keepdims=True)
-                keys, widest = xp.where(width > widest, values, keys), xp.maximum(width, widest)
+                keys = xp.where(width > widest, values, keys)
+                widest = xp.maximum(width, widest)
             keys = xp.where(xp.reshape(is_filled, nodes.shape), keys, math.inf)
             moves = xp.argsort(keys, axis=1, stable=False) + nodes.shape[1] * arange(2**level, order)[:, None]
             order = take(order, take(flat(moves), slots))
@@ -50,7 +55,8 @@ class Boxes:
 
     def shared_labels(self, labels: Array) -> Array:
         """For each node the label that all its rows have, or -1."""
-        least, greatest = by_node(labels, self.leaves, "min"), by_node(labels, self.leaves, "max")
+        least = by_node(labels, self.leaves, "min")
+        greatest = by_node(labels, self.leaves, "max")
         return namespace(labels).where(least == greatest, least, -1)
 
 

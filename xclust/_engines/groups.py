@@ -69,9 +69,11 @@ class Pairs(NamedTuple):
     @classmethod
     def every(cls, rows: slice, span: slice, n_groups: int, like: Array) -> "Pairs":
         """All of these rows with each group in `span`. Their values form a table of shape (groups, rows)."""
-        n_rows, counts = rows.stop - rows.start, np.zeros(n_groups, np.int64)
+        n_rows = rows.stop - rows.start
+        counts = np.zeros(n_groups, np.int64)
         counts[span] = n_rows
-        cells, divisor = arange(int(counts.sum()), like), max(n_rows, 1)
+        cells = arange(int(counts.sum()), like)
+        divisor = max(n_rows, 1)
         return cls(_shifted(cells % divisor, rows.start), _shifted(cells // divisor, span.start), counts)
 
     def at(self, index: Array) -> "Pairs":

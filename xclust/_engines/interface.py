@@ -80,10 +80,12 @@ class Block:
         A `center` must come from `representable`. The result may be a view of the user's array.
         """
         dtype = self.dtype if dtype is None else dtype
-        rows, origin = self.stored(index), self.origin
+        rows = self.stored(index)
+        origin = self.origin
         if self.has_long_integers:
             high, low = split_integers(rows)
-            rows, origin = (high - origin) + low, None
+            rows = (high - origin) + low
+            origin = None
         if self.row_means is not None:
             rows = as_float64(rows) - take(self.row_means, index)[..., None]
         shifts = [shift for shift in (origin, center) if shift is not None]

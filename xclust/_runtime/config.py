@@ -20,7 +20,8 @@ class Config:
     n_threads: int | None = None
 
     def __post_init__(self) -> None:
-        memory, threads = self.working_memory, self.n_threads
+        memory = self.working_memory
+        threads = self.n_threads
         if memory is not None and (memory is True or not (isinstance(memory, Real) and 0 < memory < math.inf)):
             raise ValueError(f"working_memory must be a positive number of MiB or None, got {memory!r}.")
         if threads is not None and (threads is True or not (isinstance(threads, Integral) and threads >= 1)):

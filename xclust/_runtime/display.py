@@ -9,7 +9,9 @@ import numpy as np
 
 Record = dict[str, Any]
 
-_MOST_ROWS, _END_ROWS = 40, 10  # a longer table shows only its two ends
+# A longer table shows only its two ends.
+_MOST_ROWS = 40
+_END_ROWS = 10
 _MOST_CHARACTERS = 40  # of a cell
 
 
@@ -39,13 +41,15 @@ class Tabular:
 
     def _repr_html_(self) -> str:
         rows, notes = self._cells()
-        head, body = "".join(_tagged("th", row) for row in rows[:1]), "".join(_tagged("td", row) for row in rows[1:])
+        head = "".join(_tagged("th", row) for row in rows[:1])
+        body = "".join(_tagged("td", row) for row in rows[1:])
         paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
         return f"<div><table><thead>{head}</thead><tbody>{body}</tbody></table>{paragraphs}</div>"
 
     def _cells(self) -> tuple[list[list[str]], list[str]]:
         """The header and the rows as text, and the notes."""
-        records, notes = self._shown(), self._notes()
+        records = self._shown()
+        notes = self._notes()
         if not records:
             return [], notes or ["(empty)"]
         if len(records) > _MOST_ROWS:

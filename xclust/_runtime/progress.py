@@ -21,13 +21,17 @@ class _Bar:
     """A bar from 0 to 1 that costs nothing until it is due."""
 
     def __init__(self, title: str, delay: float) -> None:
-        self.title, self.due = title, time.monotonic() + delay
-        self.start, self.width = 0.0, 1.0  # the share that belongs to the innermost step under way
+        self.title = title
+        self.due = time.monotonic() + delay
+        # The share that belongs to the innermost step under way.
+        self.start = 0.0
+        self.width = 1.0
         self.shown: Any = None
         self.lock = threading.Lock()  # any of the call's threads may leave a note
 
     def move(self, start: float, width: float) -> None:
-        self.start, self.width = start, width
+        self.start = start
+        self.width = width
         if self.shown is None and time.monotonic() >= self.due:
             self.show()
         if self.shown is not None and start > self.shown.n:
@@ -76,7 +80,8 @@ def steps(total: int) -> Callable[[int], None]:
     bar = _bar.get()
     if bar is None:
         return lambda _: None
-    start, width = bar.start, bar.width / max(total, 1)
+    start = bar.start
+    width = bar.width / max(total, 1)
     return lambda step: bar.move(start + step * width, width)
 
 
@@ -85,5 +90,6 @@ def stages(*shares: float) -> Callable[[int], None]:
     bar = _bar.get()
     if bar is None:
         return lambda _: None
-    start, unit = bar.start, bar.width / sum(shares)
+    start = bar.start
+    unit = bar.width / sum(shares)
     return lambda stage: bar.move(start + sum(shares[:stage]) * unit, shares[stage] * unit)

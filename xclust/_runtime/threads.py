@@ -68,10 +68,12 @@ class _Map(Generic[T, R]):
     """Items that threads claim one at a time."""
 
     def __init__(self, function: Callable[[T], R], items: Sequence[T]) -> None:
-        self.function, self.items = function, items
+        self.function = function
+        self.items = items
         self.results: list[Any] = [None] * len(items)
         self.errors: list[BaseException] = []
-        self.lock, self.n_claimed = threading.Lock(), 0
+        self.lock = threading.Lock()
+        self.n_claimed = 0
         self.at_work: list[threading.Lock] = []  # each helper holds one until it is done
 
     def claim(self) -> int | None:
@@ -131,7 +133,8 @@ def share_out(function: Callable[[T], R], items: Sequence[T], report: Callable[[
 
     `report` is given the position of each item that the caller's own thread begins.
     """
-    job, team = _Map(function, items), _team.get()
+    job = _Map(function, items)
+    team = _team.get()
     try:
         if team is not None and len(items) > 1:
             team.send(job.help, min(team.size, len(items)) - 1)

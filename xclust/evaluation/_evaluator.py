@@ -76,7 +76,9 @@ class _Labeling:
     """One labeling in each of the forms that indices take, made when the first one asks for it."""
 
     def __init__(self, evaluator: Evaluator, given: RawLabels) -> None:
-        self.evaluator, self.given, self.layout = evaluator, given, evaluator.source.layout
+        self.evaluator = evaluator
+        self.given = given
+        self.layout = evaluator.source.layout
         self.labels = encode_labels(given, self.layout)
         self.noise = self.labels.code_of(evaluator.noise_label, "noise_label")
         self.weights = weights_beside(self.labels, self.layout, evaluator.sample_weight)
@@ -123,7 +125,9 @@ class _Labeling:
         return entry.compute(self.views[row_metric(metric)], **options)
 
     def report(self) -> Report:
-        requests, values, causes = self.evaluator.requests, {}, {}
+        requests = self.evaluator.requests
+        values = {}
+        causes = {}
         majorities = self._majorities()
         begin = steps(len(requests))
         for number, (name, request) in enumerate(requests.items()):
@@ -131,7 +135,8 @@ class _Labeling:
             try:
                 values[name] = self.value(request)
             except UndefinedIndexError as error:
-                values[name], causes[name] = math.nan, str(error)
+                values[name] = math.nan
+                causes[name] = str(error)
         directions = {name: request.entry.direction for name, request in requests.items()}
         counts_noise = any(entry.is_external or entry.judges_noise for entry, _, _ in requests.values())
         return Report(values, directions, causes, self._clusters(majorities), self.clustering.noise_share, counts_noise)
@@ -149,8 +154,10 @@ class _Labeling:
         return dict(zip(table.cluster_values.tolist(), pairs, strict=True))
 
     def _clusters(self, majorities: dict[Any, tuple[Any, float]]) -> Clusters:
-        clustering, metric = self.clustering, self.evaluator.metric
-        values, sizes = clustering.labels.values, clustering.host_cluster_weights.tolist()
+        clustering = self.clustering
+        metric = self.evaluator.metric
+        values = clustering.labels.values
+        sizes = clustering.host_cluster_weights.tolist()
         if self.evaluator.has_whole_weights:
             sizes = list(map(int, sizes))
         scatters = nearest = missing = [None] * clustering.k

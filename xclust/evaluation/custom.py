@@ -82,7 +82,8 @@ class Index:
 def call_index(index: Index, clustering: Clustering, X: Any, labels: Any, noise_label: Any, weights: Any) -> float:
     """The function's value for the user's own arguments, from which `clustering` was made."""
     X = read_numbers(X, Reading("X", keeps_missing=True)) if isinstance(X, list | tuple) else X  # checked already
-    labels, options = _label_values(read_labels(labels, "labels", noise_label)), {}
+    labels = _label_values(read_labels(labels, "labels", noise_label))
+    options = {}
     if weights is not None:
         weights = as_numbers(weights, "sample_weight", ndim=1)
         weights = as_vector(weights, "sample_weight") if weights.ndim else np.full(labels.shape[0], float(weights))
@@ -90,7 +91,8 @@ def call_index(index: Index, clustering: Clustering, X: Any, labels: Any, noise_
         options["noise_label"] = noise_label
     elif clustering.kept is not None:
         kept = np.concatenate(clustering.row_numbers.collect(to_host))
-        X, labels = _rows_at(X, kept, clustering.rows.metric == "precomputed"), _rows_at(labels, kept)
+        X = _rows_at(X, kept, clustering.rows.metric == "precomputed")
+        labels = _rows_at(labels, kept)
         weights = None if weights is None else _rows_at(weights, kept)
     if weights is not None:
         options["sample_weight"] = weights

@@ -103,13 +103,12 @@ def compare(
     >>> comparison.best("davies_bouldin")
     'halves'
     """
-    evaluator, named = (
-        _evaluator(X, indices, labels_true, metric, noise_label, sample_weight),
-        name_labelings(labelings),
-    )
+    evaluator = _evaluator(X, indices, labels_true, metric, noise_label, sample_weight)
+    named = name_labelings(labelings)
     n_rows = evaluator.source.layout.n_rows
     named = {name: _read_labeling(name, labels, n_rows, noise_label) for name, labels in named.items()}
-    reports, kept_rows = {}, set()
+    reports = {}
+    kept_rows = set()
     with progress_bar("compare"):
         begin = steps(len(named))
         for number, (name, labels) in enumerate(named.items()):

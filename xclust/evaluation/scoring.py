@@ -46,7 +46,8 @@ class Scorer:
     """What `scorer` returns."""
 
     def __init__(self, index: str | Index, options: dict[str, Any]) -> None:
-        self.index, self.options = index, options
+        self.index = index
+        self.options = options
         self._weight_request: bool | str | None = self._accept_sample_weight()  # which also checks the options
 
     def __repr__(self) -> str:
@@ -54,12 +55,14 @@ class Scorer:
         return f"scorer({self.index!r}{options})"
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:
-        request, noise_label = self._request(sample_weight), self.options.get("noise_label")
+        request = self._request(sample_weight)
+        noise_label = self.options.get("noise_label")
         entry = request.entry
         if entry.is_external and y is None:
             raise ValueError(f"{entry.name} compares two labelings, so it needs the true labels as y.")
         estimator = getattr(estimator, "best_estimator_", estimator)  # of an inner search, which may hold a Pipeline
-        rows, model = seen_by_last_step(estimator, X), last_step(estimator)
+        rows = seen_by_last_step(estimator, X)
+        model = last_step(estimator)
         labels = model.predict(rows) if hasattr(model, "predict") else _refit(model, rows, sample_weight)
         if isinstance(entry, Index) or not entry.is_external:
             evaluator = Evaluator(rows, {"score": request}, request.metric, None, noise_label, sample_weight)

@@ -84,7 +84,9 @@ def calinski_harabasz(clustering: Clustering) -> float:
     """(B / (k - 1)) / (WCSS / (n - k)), where B sums each cluster's size times |centroid - overall mean|^2."""
     clustering.check_whole_weights("Calinski-Harabasz")
     clustering.check_defined("Calinski-Harabasz")
-    n, k, summary = clustering.total_weight, clustering.k, clustering.summary
+    n = clustering.total_weight
+    k = clustering.k
+    summary = clustering.summary
     between = float(summary.weights @ squared_norms(summary.centroids - summary.mean))
     between = between if between > n * clustering.noise_floor else 0.0
     return ratio(between / (k - 1), clustering.wcss / (n - k), "Calinski-Harabasz", "all rows are equal")
@@ -125,11 +127,15 @@ def davies_bouldin_score(
 
 def davies_bouldin(clustering: Clustering, *, p: float = 2, q: float = 1) -> float:
     """The mean over clusters i of the largest (scatter i + scatter j) / |centroid i - centroid j|."""
-    p, q = check_number("p", p, 1), check_number("q", q, 1)
+    p = check_number("p", p, 1)
+    q = check_number("q", q, 1)
     clustering.check_defined("Davies-Bouldin")
-    xp, k, centroids = clustering.summary.xp, clustering.k, clustering.summary.centroids
+    xp = clustering.summary.xp
+    k = clustering.k
+    centroids = clustering.summary.centroids
     scatters, variances = clustering.beside_summary(_scatters(clustering, p, q), clustering.variances)
-    floor, norms = xp.sqrt(clustering.separation_floors(centroids, variances)), squared_norms(centroids)
+    floor = xp.sqrt(clustering.separation_floors(centroids, variances))
+    norms = squared_norms(centroids)
 
     def worst(tile: slice) -> Array:
         separations = distances(centroids[tile, :], centroids, p, norms)
@@ -145,7 +151,8 @@ def davies_bouldin(clustering: Clustering, *, p: float = 2, q: float = 1) -> flo
 def _scatters(clustering: Clustering, p: float, q: float) -> Array:
     if (p, q) == (2, 1):
         return clustering.scatters
-    xp, codes = clustering.xp, clustering.labels.codes
+    xp = clustering.xp
+    codes = clustering.labels.codes
     if p == 2:
         offsets = clustering.residuals.map(xp.sqrt)
     else:
@@ -272,7 +279,9 @@ def pbm_score(
 def pbm(clustering: Clustering) -> float:
     """(e_1 / e_k * span / k)^2: sums of distances to the mean and to the own centroid, and the centroids' diameter."""
     clustering.check_defined("PBM")
-    xp, k, centroids = clustering.xp, clustering.k, clustering.centroids
+    xp = clustering.xp
+    k = clustering.k
+    centroids = clustering.centroids
     e_1 = clustering.total(clustering.rows.blocks.map(_distances_to, clustering.mean))
     e_k = float(xp.sum(clustering.scatters * clustering.cluster_weights))
     farthest = map_rows(lambda tile: xp.max(distances(centroids[tile, :], centroids), axis=1), k, 8 * k, centroids)

@@ -62,7 +62,9 @@ def _nearest_rows(clustering: Clustering, n: int) -> np.ndarray:
     distances, codes, numbers = (np.concatenate(column) for column in zip(*parts, strict=True))
 
     order = np.lexsort((distances, codes))
-    distances, codes, numbers = distances[order], codes[order], numbers[order]
+    distances = distances[order]
+    codes = codes[order]
+    numbers = numbers[order]
     is_new = (np.diff(codes, prepend=-1) != 0) | (np.diff(distances, prepend=0) > to_host(slack)[codes])
     numbers = numbers[np.lexsort((numbers, np.cumsum(is_new)))]  # each run of ties in the order of the rows
     ranks = np.arange(len(codes)) - np.searchsorted(codes, codes)

@@ -43,7 +43,8 @@ class Codebook:
     """A model's centres as the user sees them, with what has been derived from them since they last changed."""
 
     def __init__(self, centers: Array, metric: str, owner: str) -> None:
-        self.snapshot, self.metric = Snapshot(centers), metric
+        self.snapshot = Snapshot(centers)
+        self.metric = metric
         self.centers = self.snapshot.values
         self.owner = owner  # the model's name, for messages
         self._prepared: dict[tuple[Any, ...], _Prepared] = {}
@@ -92,12 +93,14 @@ class Codebook:
     ) -> Shards:
         """A function of each block, which is validated as it comes, so that X is read only once."""
         job = Job(self.centers.shape[0], n_ranked=n_ranked)
-        reader, place = Reader.of(source, self.metric, job, for_nearest), source.layout.place
+        reader = Reader.of(source, self.metric, job, for_nearest)
+        place = source.layout.place
         with place.active(), progress_bar(self.owner):
             apply = partial(_apply, function, reader, *self._prepare(reader, place))
             if not isinstance(source.arrays, Local):  # workers cannot reach this process's bar
                 return source.arrays.map(apply, source.layout.starts)
-            begin, results = steps(len(source.arrays)), []
+            begin = steps(len(source.arrays))
+            results = []
             for number, (data, start) in enumerate(zip(source.arrays, source.layout.starts, strict=True)):
                 begin(number)
                 results.append(apply(data, start))
@@ -134,17 +137,20 @@ def _labels(rows: Rows, centers: Centers) -> Array:
 
 
 def _neighbors(count: int, rows: Rows, centers: Centers) -> Neighbors:
-    engine, block = rows.engine, rows.blocks.only()
+    engine = rows.engine
+    block = rows.blocks.only()
     if count == 1:  # for which every engine has a kernel
         nearest = engine.nearest(block, centers).labels
-        labels, squares = nearest[:, None], engine.squared_residuals(*centers.for_differences(block), nearest)[:, None]
+        labels = nearest[:, None]
+        squares = engine.squared_residuals(*centers.for_differences(block), nearest)[:, None]
     else:
         labels, squares = engine.nearest_few(block, centers, count)
     return Neighbors(cast(squares / 2 if rows.is_unit else rows.xp.sqrt(squares), rows.result_dtype), labels)
 
 
 def _distances(rows: Rows, centers: Centers) -> Array:
-    block, norms = rows.blocks.only(), squared_norms(centers.values)
+    block = rows.blocks.only()
+    norms = squared_norms(centers.values)
 
     def measure(tile: slice) -> Array:
         table = distances(block.read(tile, rows.xp.float64), centers.values, 2, norms)

@@ -41,7 +41,8 @@ def pack(attributes: dict[str, Any]) -> dict[str, Any]:
         with suppress(TypeError, ValueError):  # a bad parameter is for `fit` to refuse
             attributes = attributes | {"init": as_numbers(init, "init")}  # from a frame, say
     attributes = {name: _plain(value) for name, value in attributes.items()}
-    generator, stored_generator = attributes["random_state"], None
+    generator = attributes["random_state"]
+    stored_generator = None
     if isinstance(generator, np.random.Generator):
         stored_generator = "Generator", generator.bit_generator.state
     elif isinstance(generator, np.random.RandomState):

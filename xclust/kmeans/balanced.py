@@ -94,7 +94,8 @@ class BalancedKMeans(KMeans):
         return super()._cluster(rows, settings, rng)
 
     def _assign(self, rows: Rows, centers: Centers, tol: float) -> Partition:
-        limits, prices = self._limits(len(rows), len(centers)), np.zeros(len(centers))
+        limits = self._limits(len(rows), len(centers))
+        prices = np.zeros(len(centers))
         if self._settings().refine:
             centers, prices = _rehearse(rows, centers, limits)
         return BalancedPartition.of(rows, centers, tol, limits, prices)
@@ -150,12 +151,15 @@ class BalancedPartition(Partition):
 
     def has_converged(self) -> bool:
         """Under binding limits one row's move forces others, and the centres creep on long after the error is flat."""
-        shifts, (allocation, gain, _, scale) = self.update().host_squared_shifts(), self.outcome
+        shifts = self.update().host_squared_shifts()
+        (allocation, gain, _, scale) = self.outcome
         is_flat = allocation.prices.any() and gain + shifts @ allocation.sizes < self.tol * scale
         return bool(is_flat or shifts.sum() <= self.settled_shift)
 
     def reassign(self) -> Self:
-        rows, centers, k = self.rows, self.update().centers, self.sums.shape[0]
+        rows = self.rows
+        centers = self.update().centers
+        k = self.sums.shape[0]
         outcome = improve(rows, Centers(centers), self.limits, self.outcome.allocation)
         if is_lopsided(rows):
             sums = rows.blocks.reduce(_sum_block, outcome.allocation.labels, k)
@@ -176,7 +180,8 @@ def _rehearse(rows: Rows, centers: Centers, limits: Limits) -> tuple[Centers, np
 
     An even sample misses small groups, so it is used only where every cluster has to be large.
     """
-    k, n = len(centers), len(rows)
+    k = len(centers)
+    n = len(rows)
     size = _REHEARSAL.of(rows, k)
     if n < _ROWS_PER_DRAW * size or 2 * limits.least * k < n:
         return centers, np.zeros(k)

@@ -40,7 +40,8 @@ class _Fits(NamedTuple):
     n_used: Array  # clusters with rows
 
     def or_better(self, other: "_Fits") -> "_Fits":
-        xp, is_better = namespace(self.inertia), other.inertia < self.inertia
+        xp = namespace(self.inertia)
+        is_better = other.inertia < self.inertia
         masks = (xp.reshape(is_better, (-1,) + (1,) * (field.ndim - 1)) for field in self)
         return _Fits(*map(xp.where, masks, other, self))
 
@@ -92,15 +93,20 @@ class BatchedKMeans(KMeans):
         model = cls(int(values.shape[1]), init=copy_centers(values), metric=metric)
         model._metric = check_metric(metric, CENTROID_METRICS)
         check_centers_by_problem(runnable(values), model._metric, "centers")
-        model.cluster_centers_, model.n_features_in_, model.history_ = values, int(values.shape[2]), None
-        zeros, home = np.zeros(values.shape[0], np.int64), Place.of(values)
-        model.n_iter_, model.converged_ = home.adopt(zeros), home.adopt(zeros > 0)
+        model.cluster_centers_ = values
+        model.n_features_in_ = int(values.shape[2])
+        model.history_ = None
+        zeros = np.zeros(values.shape[0], np.int64)
+        home = Place.of(values)
+        model.n_iter_ = home.adopt(zeros)
+        model.converged_ = home.adopt(zeros > 0)
         return model
 
     @eager
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster each problem. `sample_weight` has the shape (n_problems, n_samples), or (n_samples,) for all."""
-        settings, rng = self._settings(), check_random_state(self.random_state)
+        settings = self._settings()
+        rng = check_random_state(self.random_state)
         if self.keep_history:
             raise ValueError("BatchedKMeans has no keep_history. Fit a KMeans to one problem, from the same start.")
         problems = Problems.of(X, sample_weight)
@@ -117,7 +123,9 @@ class BatchedKMeans(KMeans):
             fits = _Fits(*_by_parts(solve, problems, settings.metric, settings.k, settings.job))
         _warn_of_unused_clusters(fits, settings.k)
         self.cluster_centers_, self.labels_, self.inertia_, self.n_iter_, self.converged_, _ = fits
-        self.n_features_in_, self._metric, self.history_ = int(fits.centers.shape[2]), settings.metric, None
+        self.n_features_in_ = int(fits.centers.shape[2])
+        self._metric = settings.metric
+        self.history_ = None
         return self
 
     @eager
@@ -170,7 +178,8 @@ class BatchedKMeans(KMeans):
         sample_weight: Any = None,
         result_bytes: int = 0,
     ) -> list[Array]:
-        centers, problems = self._fitted_stack(), Problems.of(X, sample_weight)
+        centers = self._fitted_stack()
+        problems = Problems.of(X, sample_weight)
         for axis, what in (0, "problems"), (2, "features"):
             if (given := problems.stack.shape[axis]) != (expected := centers.shape[axis]):
                 raise ValueError(f"X has {given} {what}, but {type(self).__name__} is expecting {expected} {what}.")
@@ -190,13 +199,15 @@ def _by_parts(
     result_bytes: int = 0,
 ) -> list[Array]:
     """A function's results for all problems, in the user's library."""
-    parts, n_problems = problems.parts(k, result_bytes), problems.stack.shape[0]
+    parts = problems.parts(k, result_bytes)
+    n_problems = problems.stack.shape[0]
     begin = steps(len(parts))
     wholes: list[Array] = []
     for number, part in enumerate(parts):
         begin(number)
         with problems.open(part, metric, job) as batch:
-            results, xp = function(batch, part), batch.rows.xp
+            results = function(batch, part)
+            xp = batch.rows.xp
             if len(parts) == 1:
                 return list(map(problems.home.adopt, results))
             wholes = wholes or [xp.empty((n_problems, *r.shape[1:]), dtype=r.dtype, device=r.device) for r in results]
@@ -206,7 +217,9 @@ def _by_parts(
 
 
 def _run(batch: Batch, start: Centers | None, settings: Settings, rng: np.random.Generator) -> _Fits:
-    xp, k, begin = batch.rows.xp, settings.k, stages(bool(settings.init), settings.refine, 8)
+    xp = batch.rows.xp
+    k = settings.k
+    begin = stages(bool(settings.init), settings.refine, 8)
     begin(0)
     if start is None and settings.init == "random":
         start = Centers(batch_start.random_rows(batch, k, rng))
@@ -221,7 +234,8 @@ def _run(batch: Batch, start: Centers | None, settings: Settings, rng: np.random
     stored = batch.import_centers(shown, "cluster_centers_")
     labels = partition.labels_for(stored).only()
     n_used = xp.count_nonzero(batch.split(count_labels(labels, len(stored))), axis=1)
-    n_iter, converged = from_host(partition.n_iter, labels), from_host(~partition.is_unsettled(), labels)
+    n_iter = from_host(partition.n_iter, labels)
+    converged = from_host(~partition.is_unsettled(), labels)
     return _Fits(shown, _own(batch, labels, stored), _inertia(batch, stored, labels), n_iter, converged, n_used)
 
 
@@ -236,7 +250,8 @@ def _warn_of_unused_clusters(fits: _Fits, k: int) -> None:
 
 def _own(batch: Batch, labels: Array, centers: Centers) -> Array:
     """Labels by row as each problem numbers them, with a first axis for the problems."""
-    labels, k = batch.split(labels), len(centers) // batch.n_problems
+    labels = batch.split(labels)
+    k = len(centers) // batch.n_problems
     return labels - batch.rows.xp.reshape(k * arange(batch.n_problems, labels), (-1,) + (1,) * (labels.ndim - 1))
 
 
@@ -254,7 +269,9 @@ def _scores(batch: Batch, centers: Centers) -> tuple[Array]:
 
 
 def _neighbors(count: int, batch: Batch, centers: Centers) -> Neighbors:
-    rows, xp, labels = batch.rows, batch.rows.xp, merge(batch.nearest(centers, count))
+    rows = batch.rows
+    xp = batch.rows.xp
+    labels = merge(batch.nearest(centers, count))
     block, points = centers.for_differences(batch.block)
     squares = xp.stack([rows.engine.squared_residuals(block, points, labels[:, rank]) for rank in range(count)], axis=1)
     lengths = cast(squares / 2 if rows.is_unit else xp.sqrt(squares), rows.result_dtype)
@@ -262,7 +279,8 @@ def _neighbors(count: int, batch: Batch, centers: Centers) -> Neighbors:
 
 
 def _distances(batch: Batch, centers: Centers) -> tuple[Array]:
-    rows, points = batch.rows, batch.split(centers.values)
+    rows = batch.rows
+    points = batch.split(centers.values)
     firsts = batch.n_rows * arange(batch.n_problems, points)[:, None]
 
     def measure(span: slice) -> Array:

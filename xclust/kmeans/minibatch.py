@@ -27,7 +27,9 @@ from xclust.kmeans._start.sampling import SampleSize, affordable, first_odds, sa
 from xclust.kmeans._start.start import recover, refine_centers, seed_centers
 from xclust.kmeans._variants.online import RunningMeans, absorb, follow_user
 
-_BATCH_ROWS, _BATCH_ROWS_PER_CLUSTER = 1024, 2  # by default, whichever is more
+# By default, whichever is more.
+_BATCH_ROWS = 1024
+_BATCH_ROWS_PER_CLUSTER = 2
 _BATCHES = 32  # in a round, whose rows are drawn together
 _LEAST_BATCHES = 3  # one before a round's halfway mark, one after it, and one to judge the gain between them
 _ROWS_EACH = 256  # for each cluster, before `fit` may stop short of a pass
@@ -123,7 +125,9 @@ class MiniBatchKMeans(Model):
         self, rows: Rows, centers: Array, odds: Shards, settings: Settings, rng: np.random.Generator
     ) -> tuple[Fit, Residuals]:
         """Rounds of batches whose rows are drawn by the odds, and then a pass that labels all rows."""
-        k, history, begin = settings.k, [], steps(settings.max_iter)
+        k = settings.k
+        history = []
+        begin = steps(settings.max_iter)
         default_size = max(_BATCH_ROWS, _BATCH_ROWS_PER_CLUSTER * k)
         size = default_size if self.batch_size is None else check_count("batch_size", self.batch_size)
         n_rows = affordable(rows, _BATCHES * size, 2 * size)
@@ -137,7 +141,8 @@ class MiniBatchKMeans(Model):
             converged = gain <= settings.tol and n_iter * n_rows >= min(len(rows), _ROWS_EACH * k)
             if converged:
                 break
-        final, residuals = means.centers, measure(rows, as_stored(rows, means.centers))
+        final = means.centers
+        residuals = measure(rows, as_stored(rows, means.centers))
         # Few rows are shuffled and not drawn by their odds, so most batches lack a row that is heavy or remote.
         if takes_all(rows, n_rows) and label_rows(rows, Centers(centers))[1] < residuals.error:
             final = lloyd(rows, Centers(centers), _LLOYD_ITERATIONS, 0.0).centers
@@ -204,7 +209,9 @@ class MiniBatchKMeans(Model):
 
     def _start(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Array:
         """The best of `n_init` starts, by their error on a sample."""
-        k, starts, begin = settings.k, [], steps(settings.n_init)
+        k = settings.k
+        starts = []
+        begin = steps(settings.n_init)
         for attempt in range(settings.n_init):
             begin(attempt)
             if settings.init:

@@ -57,7 +57,8 @@ def drop_inner_titles(axes: np.ndarray) -> None:
 
 
 def _divide(ax: Axes, n_rows: int, n_columns: int, count: int) -> list[Axes]:
-    figure, box = ax.figure, ax.get_position()
+    figure = ax.figure
+    box = ax.get_position()
     slot = ax.get_subplotspec() or figure.add_gridspec(left=box.x0, right=box.x1, bottom=box.y0, top=box.y1)[0]
     grid = slot.subgridspec(n_rows, n_columns)
     ax.remove()

@@ -78,7 +78,8 @@ def clusters(
     draw_points(ax, picture.points, picture.codes)
     markers = draw_centers(ax, picture.centers)
     label_axes(ax, picture.plane)
-    n_drawn, n_rows = len(picture.points), picture.labels.sizes.sum() + picture.n_noise
+    n_drawn = len(picture.points)
+    n_rows = picture.labels.sizes.sum() + picture.n_noise
     if n_drawn < n_rows:
         ax.set_title(f"{n_drawn:,} of {n_rows:,} rows", loc="right", fontsize="small")
     Labelling(ax, markers, named, f"noise ({picture.n_noise:,} rows)" if picture.n_noise else None).install()

@@ -26,15 +26,19 @@ def discriminant_axes(scores: np.ndarray, shares: np.ndarray, codes: np.ndarray)
     Each discriminant must clearly raise the agreement. Axes that are fitted to labels flatter them, so a plane gets no
     credit for agreement beyond what held-out rows reach in all the components together.
     """
-    best, n_discriminants = np.eye(len(shares), 2) * np.sqrt(shares[:2]), 0
-    credit, confirmed = _agreement(scores @ best, codes), _held_out_agreement(scores, codes)
+    best = np.eye(len(shares), 2) * np.sqrt(shares[:2])
+    n_discriminants = 0
+    credit = _agreement(scores @ best, codes)
+    confirmed = _held_out_agreement(scores, codes)
     least_gain = max(_LEAST_GAIN, len(codes) ** -0.5)  # two standard errors of a share, or more
     for count in range(1, min(2, codes.max()) + 1):  # k centroids span k - 1 dimensions
         if confirmed <= credit + least_gain:
             break
         axes = _complete(_separate(scores, codes, count), shares)
         if (found := min(_agreement(scores @ axes, codes), confirmed)) > credit + least_gain:
-            best, n_discriminants, credit = axes, count, found
+            best = axes
+            n_discriminants = count
+            credit = found
     return best, n_discriminants
 
 
@@ -44,9 +48,13 @@ def _separate(scores: np.ndarray, codes: np.ndarray, count: int) -> np.ndarray:
     p is the softmax of -|xW - cW|^2 / 2 over the centroids c, taken at the row's own. Fisher's axes themselves go to
     the two or three remotest clusters, and leave the rest in a heap.
     """
-    centroids, sizes = _centroids(scores, codes), np.bincount(codes)
-    n, k = len(codes), len(sizes)
-    scores, codes, rows = np.vstack([scores, centroids]), np.r_[codes, np.arange(k)], np.arange(n + k)
+    centroids = _centroids(scores, codes)
+    sizes = np.bincount(codes)
+    n = len(codes)
+    k = len(sizes)
+    scores = np.vstack([scores, centroids])
+    codes = np.r_[codes, np.arange(k)]
+    rows = np.arange(n + k)
     counts = np.r_[np.ones(n), np.full(k, _CENTROID_WEIGHT * n / k)]
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
@@ -87,7 +95,8 @@ def _agreement(points: np.ndarray, codes: np.ndarray) -> float:
 
 def _held_out_agreement(scores: np.ndarray, codes: np.ndarray) -> float:
     """The cross-validated accuracy of linear discriminant analysis, or 0 if guessing could have reached it."""
-    n, predicted = len(codes), np.empty_like(codes)
+    n = len(codes)
+    predicted = np.empty_like(codes)
     folds = np.argsort(np.argsort(codes, kind="stable")) % _FOLDS  # each with its share of every cluster
     for fold in range(_FOLDS):
         train = folds != fold

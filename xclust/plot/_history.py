@@ -101,7 +101,8 @@ def _draw_paths(ax: Axes, paths: np.ndarray) -> None:
     from matplotlib.collections import LineCollection
 
     k = paths.shape[1]
-    width, layer = float(np.clip(5 / k**0.5, 0.6, 1.2)), 2 if k <= _CROWD else 4
+    width = float(np.clip(5 / k**0.5, 0.6, 1.2))
+    layer = 2 if k <= _CROWD else 4
     lines = LineCollection(list(paths.swapaxes(0, 1)), colors=INK, linewidths=width, zorder=layer, gid="paths")
     lines.set_rasterized(paths.size > 10_000)
     ax.add_collection(lines)

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 MOST_IN_LEGEND = len(PALETTE) * len(SHAPES)  # with more clusters, two would have the same marker
 
-_NAME_SIZE, _LEGEND_SIZE = 9, 8
+_NAME_SIZE = 9
+_LEGEND_SIZE = 8
 _CLEARANCE = 1.5  # points around a name, for its white outline
 # Where a name may lie from its marker, best first, in units of the distance at which the two just touch.
 _SIDES = np.array(
@@ -47,9 +48,11 @@ def place_names(
     is_free = ((boxes[:, :, 0] >= frame[0]) & (boxes[:, :, 1] <= frame[1])).all(axis=2)
     is_free &= ~_overlap(boxes[:, :, None], taken).any(axis=2)
 
-    attempts, order = [], np.arange(len(spots))
+    attempts = []
+    order = np.arange(len(spots))
     for _ in range(_ATTEMPTS):
-        chosen, remains = np.full_like(spots, np.nan), is_free.copy()
+        chosen = np.full_like(spots, np.nan)
+        remains = is_free.copy()
         for name in order:
             if remains[name].any():
                 side = remains[name].argmax()
@@ -82,7 +85,8 @@ class Labelling(Room):
         super().__init__(ax, markers)
         self.centers = np.asarray(markers.get_offsets())
         self.radius = float(markers.get_sizes()[0]) ** 0.5 / 2
-        self.codes, self.noise = list(names), {} if noise is None else {-1: noise}
+        self.codes = list(names)
+        self.noise = {} if noise is None else {-1: noise}
         self.legend: Legend | None = None
         self.title = ""  # that the user gave the legend
         if earlier := ax.get_legend():  # it stays, as an ordinary artist

@@ -38,12 +38,14 @@ class Picture(NamedTuple):
 def project(X: Any, labels: Any, metric: str, noise_label: Any) -> Picture:
     with open_clustering(X, labels, metric, noise_label) as clustering:
         n_rows = clustering.whole.n_rows
-        n_noise, n_points = n_rows - clustering.n, affordable(_N_POINTS, clustering.rows)
+        n_noise = n_rows - clustering.n
+        n_points = affordable(_N_POINTS, clustering.rows)
         noise = _sample_noise(X, clustering, metric, -(-n_points * n_noise // n_rows)) if n_noise else None
         if clustering.k:
             share = max(clustering.n / n_rows, _LEAST_SHARE)
             plane = Plane.of(clustering, round(share * n_points), column_titles(X), separate=True)
-            codes, centers = plane.pick(clustering.labels.codes), plane.project(clustering.centroids)
+            codes = plane.pick(clustering.labels.codes)
+            centers = plane.project(clustering.centroids)
             points = plane.points
             if noise is not None:
                 points = np.vstack([points, plane.place(_as_blocks(noise, metric, clustering.rows.origin))])
@@ -52,7 +54,9 @@ def project(X: Any, labels: Any, metric: str, noise_label: Any) -> Picture:
         else:
             with open_clustering(noise, np.zeros(noise.shape[0], int), metric, None) as cloud:
                 plane = Plane.of(cloud, n_points, column_titles(X), separate=False)
-            points, codes, centers = plane.points, np.empty(0, int), np.empty((0, 2))
+            points = plane.points
+            codes = np.empty(0, int)
+            centers = np.empty((0, 2))
     codes = np.concatenate([codes, np.full(len(points) - len(codes), -1)])
     return Picture(plane, points, codes, centers, clustering.labels, n_noise)
 
@@ -96,8 +100,11 @@ def _sample_noise(X: Any, clustering: Clustering, metric: str, count: int) -> Ar
     is_kept = clustering.kept.map(_mark, Local(clustering.whole.lengths))
     index = Labels(is_kept, np.arange(2), sizes).sample(np.array([min(count, sizes[0]), 0]), np.random.default_rng(0))
     rows = as_float64(join(open_source(X, keeps_missing=True).arrays.collect(take, index)))
-    xp, limit = namespace(rows), LONGEST / (4 * rows.shape[1])  # on the values, so that lengths can be squared
-    highest, lowest = xp.max(rows, axis=1), xp.min(rows, axis=1)
+    # On the values, so that lengths can be squared.
+    xp = namespace(rows)
+    limit = LONGEST / (4 * rows.shape[1])
+    highest = xp.max(rows, axis=1)
+    lowest = xp.min(rows, axis=1)
     has_place = (highest < limit) & (lowest > -limit)  # false for NaN too
     if metric == "cosine":
         has_place &= (highest > 1 / limit) | (lowest < -1 / limit)

@@ -41,13 +41,16 @@ class Plane:
 
         Discriminants are tried only if the plane is to `separate` the clusters.
         """
-        rows, sizes, rng = clustering.rows, clustering.labels.sizes, np.random.default_rng(0)
+        rows = clustering.rows
+        sizes = clustering.labels.sizes
+        rng = np.random.default_rng(0)
         d = rows.n_features
         draws = _draws(sizes, affordable(n_points, rows))
         index = clustering.labels.sample(draws, rng)
         sample = join(rows.subset(index).blocks.collect(Block.read_all))
         if d > 2:
-            codes, origin = _gather(clustering.labels.codes, index), clustering.mean
+            codes = _gather(clustering.labels.codes, index)
+            origin = clustering.mean
             # Small clusters are oversampled, so each row weighs as much as the rows that it stands for.
             weights = (sizes / draws / clustering.n)[codes]
             may_separate = separate and 2 <= clustering.k <= _MOST_SEPARATED
@@ -96,7 +99,8 @@ def _choose_axes(
     rank = int(np.count_nonzero(variances > _FLAT * total))
     if codes is not None and rank > 2:
         standardising = components[:, :rank] / from_host(np.sqrt(variances[:rank]), components)
-        scores, shares = to_host(centered @ standardising), variances[:rank] / total
+        scores = to_host(centered @ standardising)
+        shares = variances[:rank] / total
         axes, count = discriminant_axes(scores, shares, codes)
         if count:
             kinds = ["Discriminant 1", "Discriminant 2"] if count == 2 else ["Discriminant", "PC 1 of the rest"]

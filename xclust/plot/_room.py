@@ -33,7 +33,8 @@ class Room(ABC):
     def __init__(self, ax: Axes, drawing: Artist) -> None:
         outer = ax.get_axes_locator()  # an inset has one
         self.outer: Any = outer.outer if isinstance(outer, Room) else outer
-        self.ax, self.drawing = ax, drawing
+        self.ax = ax
+        self.drawing = drawing
         self.margins = (0.0, 0.0)
         self.arranged_for: tuple[Any, ...] = ()
         self.renderer: Any = None

@@ -39,7 +39,8 @@ def draw_points(ax: Axes, spots: np.ndarray, codes: np.ndarray) -> None:
 def draw_centers(ax: Axes, centers: np.ndarray) -> PathCollection:
     from matplotlib.patheffects import withStroke
 
-    codes, (x, y) = np.arange(len(centers)), centers.T
+    codes = np.arange(len(centers))
+    (x, y) = centers.T
     area = _marker_area(ax, len(centers), share=0.04, least=3, most=64)
     edge = area**0.5 / 6
     markers = ax.scatter(x, y, s=area, c=colors(codes), edgecolors=INK, linewidths=edge, zorder=3, gid="centers")

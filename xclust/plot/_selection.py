@@ -43,7 +43,8 @@ def selection(selection: Selection, *, ax: Any = None) -> np.ndarray:
     """
     if not isinstance(selection, Selection):
         raise TypeError(f"selection must be the result of select_k, got {type(selection).__name__}.")
-    scores, choices = selection.scores, selection.choices
+    scores = selection.scores
+    choices = selection.choices
     ks = np.array(list(scores))
     axes = panels(ax, len(scores.directions), 3, (3.3, 2.7))
     for panel, (name, direction) in zip(axes, scores.directions.items(), strict=True):

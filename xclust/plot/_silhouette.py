@@ -68,7 +68,8 @@ def silhouette(
     metric = check_metric(metric)
     with open_clustering(X, labels, metric, noise_label) as clustering:
         clustering.check_defined("The silhouette")
-        sizes, texts = clustering.labels.sizes, cluster_names(clustering.labels, names)
+        sizes = clustering.labels.sizes
+        texts = cluster_names(clustering.labels, names)
         scores = silhouettes(clustering, metric) if values is None else _import_values(clustering, values)
         means = to_host(clustering.by_cluster(scores)) / sizes
         has_profiles = clustering.k <= _MOST_PROFILES
@@ -116,7 +117,8 @@ def _out_of_range(values: Array) -> list[float]:
 
 def _quantiles(clustering: Clustering, scores: Shards, levels: np.ndarray) -> np.ndarray:
     """For each cluster, the scores found at the given fractions of its sorted rows."""
-    k, sizes = clustering.k, clustering.labels.sizes[:, None]
+    k = clustering.k
+    sizes = clustering.labels.sizes[:, None]
     ranks = np.cumsum(sizes, axis=0) - sizes + np.minimum(levels * sizes, sizes - 1).astype(np.int64)
 
     def at_ranks(values: Array, codes: Array) -> np.ndarray:
@@ -145,7 +147,8 @@ def _draw_profiles(ax: Axes, quantiles: np.ndarray, sizes: np.ndarray) -> tuple[
 
 def _draw_ranking(ax: Axes, quantiles: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the same as `_draw_profiles`."""
-    k, order = len(means), np.argsort(-means, kind="stable")
+    k = len(means)
+    order = np.argsort(-means, kind="stable")
     least, lower, upper, greatest = quantiles[order].T
     ranks = np.arange(k)
     # Lines, which a renderer never thins to nothing as it would a filled band of less than a pixel.

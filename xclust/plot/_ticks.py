@@ -22,7 +22,8 @@ _OVERHANG = 6  # of the first and the last name, beyond the ends of the axis
 class TickNames(Room):
     def __init__(self, ax: Axes, drawing: Artist, heights: np.ndarray, texts: list[str]) -> None:
         super().__init__(ax, drawing)
-        self.heights, self.texts = heights, texts
+        self.heights = heights
+        self.texts = texts
         ax.set_yticks(heights, texts, **LITERAL)
         self.formatter = ax.yaxis.get_major_formatter()
         self.wanted_size = self.size = ax.yaxis.get_major_ticks()[0].label1.get_fontproperties().get_size()

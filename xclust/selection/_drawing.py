@@ -12,7 +12,9 @@ from xclust._engines.interface import Block
 from xclust.indices._shared.clustering import Clustering
 from xclust.selection._points import CLUSTER_POINTS, Points, sample_size
 
-_EMBEDDED_POINTS, _EMBEDDED_AXES = 1024, 32  # from precomputed distances, which takes time cubic in the points
+# From precomputed distances, which takes time cubic in the points.
+_EMBEDDED_POINTS = 1024
+_EMBEDDED_AXES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +70,8 @@ def _read(block: Block, start: int, numbers: np.ndarray) -> np.ndarray:
 
 def _distances(clustering: Clustering, numbers: np.ndarray) -> np.ndarray:
     """The part of a precomputed matrix between the rows with these numbers."""
-    starts, columns = clustering.rows.layout.starts, numbers
+    starts = clustering.rows.layout.starts
+    columns = numbers
     if clustering.kept is not None:
         in_whole = clustering.kept.map(lambda index, start: index + start, clustering.whole.starts)
         columns = np.concatenate(in_whole.collect(_values_at, starts, numbers))

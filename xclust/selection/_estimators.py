@@ -14,7 +14,9 @@ class Candidates:
     """Makes an estimator for each k, and the rows that its last step sees."""
 
     def __init__(self, estimator: Any, X: Any, metric: str, sample_weight: Any, seed: int) -> None:
-        self._X, self._sample_weight, self._seed = X, sample_weight, seed
+        self._X = X
+        self._sample_weight = sample_weight
+        self._seed = seed
         self._function: Callable[[int], Any] | None = None
         self._seen = None
         if estimator is None:

@@ -16,7 +16,8 @@ def squares_to_centroids(points: Points, labels: np.ndarray) -> np.ndarray:
 
     With many columns, the rows that placed two centroids show a valley between them even within one cloud.
     """
-    sizes, is_odd = np.bincount(labels), np.empty(len(labels), bool)
+    sizes = np.bincount(labels)
+    is_odd = np.empty(len(labels), bool)
     is_odd[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % 2  # this halves every cluster
     members = (labels == np.arange(len(sizes))[:, None]) * points.weights
     squares = np.empty((len(labels), len(sizes)))
@@ -31,17 +32,22 @@ def counts_along_lines(
     points: Points, labels: np.ndarray, squares: np.ndarray, a: np.ndarray, b: np.ndarray
 ) -> np.ndarray:
     """For each pair of clusters a < b, a histogram of their points along the line from one centroid to the other."""
-    k, n_pairs, n_bins = squares.shape[1], len(a), BINS + 2 * MARGIN
+    k = squares.shape[1]
+    n_pairs = len(a)
+    n_bins = BINS + 2 * MARGIN
     pair_of = np.full((k, k), -1)
     pair_of[a, b] = pair_of[b, a] = np.arange(n_pairs)
     rows, others = np.nonzero((pair_of >= 0)[labels])  # each point, once for each neighbour of its cluster
-    pairs, weights = pair_of[labels[rows], others], points.weights[rows]
+    pairs = pair_of[labels[rows], others]
+    weights = points.weights[rows]
 
     def mean(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
         return (np.bincount(pairs, shares * values) / np.bincount(pairs, shares))[pairs]
 
-    along, is_first = squares[rows, a[pairs]] - squares[rows, b[pairs]], labels[rows] < others
-    start, end = mean(along, weights * is_first), mean(along, weights * ~is_first)
+    along = squares[rows, a[pairs]] - squares[rows, b[pairs]]
+    is_first = labels[rows] < others
+    start = mean(along, weights * is_first)
+    end = mean(along, weights * ~is_first)
     bins = MARGIN + BINS * (along - start) / np.where(end > start, end - start, np.inf)
     is_counted = (bins >= 0) & (bins < n_bins)
     if k > 2 and np.bincount(pairs, minlength=1).max() >= _FACING_POINTS:

@@ -4,9 +4,13 @@ import numpy as np
 
 from xclust.selection._rule import Sweep, Verdict
 
-_CLOSE, _FEW = 1.5, 3  # an index that asks for more than so many times the groups, and so many more, only cuts them up
+# An index that asks for more than so many times the groups, and so many more, only cuts them up.
+_CLOSE = 1.5
+_FEW = 3
 _SLIGHT = 1.2  # the survey may count this many times the groups by chance
-_NEXT_KS, _MOST_OF_THEM = 4, 3  # a chance valley shows at one or two larger ks, and a real one stays
+# A chance valley shows at one or two larger ks, and a real one stays.
+_NEXT_KS = 4
+_MOST_OF_THEM = 3
 _FULL = 1.5  # times the rows of the median cluster: midway between one group and two
 _OBLONG = 1.5  # the ratio of the two largest variances in a pair of round groups, 1.4 deviations apart
 
@@ -23,7 +27,9 @@ def _on_the_range(verdict: Verdict) -> str | None:
         return "Found no structure: the rows form a single cloud, and any clusters are arbitrary cuts through it."
     if not verdict.can_judge:
         return "There are too few distinct rows to tell groups from chance, so only the indices were asked."
-    survey, smallest, largest = verdict.survey, verdict.ks[0], verdict.ks[-1]
+    survey = verdict.survey
+    smallest = verdict.ks[0]
+    largest = verdict.ks[-1]
     n = survey.n_compact_groups
     is_excess_chance = verdict.finest == largest and n <= _SLIGHT * largest and survey.n_groups <= largest
     if n > largest and not is_excess_chance:
@@ -35,8 +41,10 @@ def _on_the_range(verdict: Verdict) -> str | None:
 
 def _on_the_groups(verdict: Verdict, k: int) -> str | None:
     """Whether the k clusters are other than the rows' groups."""
-    sweep, survey = verdict.sweep, verdict.survey
-    found, n = sweep.found[k], survey.n_groups
+    sweep = verdict.sweep
+    survey = verdict.survey
+    found = sweep.found[k]
+    n = survey.n_groups
     is_mixed = survey.are_mixed(sweep.labels[k]) or (survey.n_compact_groups > _CLOSE * k and not survey.is_thin)
     if verdict.finest not in (1, k) and not verdict.shows_more(k):
         return f"Consider k = {verdict.finest}, the most clusters with the rows thinning out between them all."
@@ -74,7 +82,8 @@ def _on_the_groups(verdict: Verdict, k: int) -> str | None:
 
 def _on_the_indices(verdict: Verdict, k: int) -> str | None:
     """Whether the indices ask for other than k clusters that are all apart, or one of those may hide more groups."""
-    others, sign = _other_choices(verdict, k), _sign_of_merging(verdict, k)
+    others = _other_choices(verdict, k)
+    sign = _sign_of_merging(verdict, k)
     if verdict.vote < k:
         note = f"The rows thin out between the {k} clusters, some of which the indices lump together: {others}."
         return f"{note} One cluster may still hold groups that overlap." if sign else note
@@ -103,7 +112,8 @@ def _sign_of_merging(verdict: Verdict, k: int) -> str | None:
 
 
 def _has_full_oblong_cluster(sweep: Sweep, k: int) -> bool:
-    points, labels = sweep.survey.points, sweep.labels[k]
+    points = sweep.survey.points
+    labels = sweep.labels[k]
     if points.X.shape[1] == 1:
         return False
     sizes = np.bincount(labels, points.weights)

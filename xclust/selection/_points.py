@@ -12,14 +12,20 @@ N_NEIGHBORS = 10  # chance leaves no gap this wide in even a thin ring
 FEWEST_POINTS = 12  # that can tell groups from chance
 CLUSTER_POINTS = 32  # enough to show a valley beside a cluster
 MOST_IDLE_PROBE = 135  # clusters that the survey tries on the points, however short the user's range
-_FEW_POINTS, _MANY_POINTS = 2048, 8192  # for wide rows, whose neighbours are dear to find, and for narrow ones
+# For wide rows, whose neighbours are dear to find, and for narrow ones.
+_FEW_POINTS = 2048
+_MANY_POINTS = 8192
 _MOST_VALUES = 1 << 22  # in a sample of very wide rows
 _VALUE_BYTES = 56  # the points, and their distances to centroids, are held in up to seven float64 copies
 _LEAST_POINTS = 512  # however wide the rows or small the memory budget
-_LEAST_AXES, _AXIS_STEPS = 64, 3  # principal axes to keep, and iterations towards them
+# Principal axes to keep, and iterations towards them.
+_LEAST_AXES = 64
+_AXIS_STEPS = 3
 _TREE_COLUMNS = 8  # up to which a k-d tree finds neighbours, so that more points are affordable
 _TILE = 1 << 19  # distances held at once
-_FEW_STEPS, _MANY_STEPS = 3, 11  # between the values of a column
+# Between the values of a column.
+_FEW_STEPS = 3
+_MANY_STEPS = 11
 _COARSE = 4  # a step, in standard deviations of the widest other column
 
 
@@ -43,11 +49,13 @@ class Points:
         """
         records = np.ascontiguousarray(rows + 0.0).view(f"V{rows.itemsize * rows.shape[1]}")[:, 0]  # -0.0 becomes 0.0
         _, positions, copies = np.unique(records, return_index=True, return_inverse=True)
-        weights, steps = np.bincount(copies, weights), _grid_steps(rows[positions])
+        weights = np.bincount(copies, weights)
+        steps = _grid_steps(rows[positions])
         if steps.any() and not np.ptp(rows, axis=0)[steps == 0].any():  # only by rounding are the copies equal
             total = max(min(weights.sum(), sample_size(rows.shape[1], k)), len(weights))
             counts = np.diff(np.round(np.cumsum(weights) * (total / weights.sum())), prepend=0).astype(int)
-            positions, weights = np.repeat(positions, counts), np.ones(counts.sum())
+            positions = np.repeat(positions, counts)
+            weights = np.ones(counts.sum())
         order = rng.permutation(len(positions))
         positions, weights = positions[order], weights[order]
 
@@ -82,7 +90,8 @@ def nearest(queries: np.ndarray, X: np.ndarray, n: int) -> tuple[np.ndarray, np.
     if X.shape[1] <= _TREE_COLUMNS:
         distances, numbers = KDTree(X).query(queries, range(1, n + 1))
         return distances, numbers
-    found, halves = [], np.vecdot(X, X) / 2
+    found = []
+    halves = np.vecdot(X, X) / 2
     for tile in np.array_split(queries, 1 + len(queries) * len(X) // _TILE):
         scores = halves - tile @ X.T
         numbers = np.argpartition(scores, n - 1, axis=1)[:, :n]
@@ -115,7 +124,8 @@ def _grid_steps(rows: np.ndarray) -> np.ndarray:
     gaps = np.diff(np.sort(rows, axis=0), axis=0)
     is_gap = gaps > 0
     steps = gaps.min(axis=0, where=is_gap, initial=np.inf)
-    n_gaps, n_steps = is_gap.sum(axis=0), (is_gap & (gaps < 1.5 * steps)).sum(axis=0)
+    n_gaps = is_gap.sum(axis=0)
+    n_steps = (is_gap & (gaps < 1.5 * steps)).sum(axis=0)
     is_even = 2 * n_steps > n_gaps
     if len(rows) < FEWEST_POINTS or not is_even.any():
         return np.zeros(rows.shape[1])

@@ -66,7 +66,10 @@ class Verdict:
 
     def __init__(self, sweep: Sweep, votes: dict[str, int]) -> None:
         """`votes` has the k that each index prefers."""
-        self.sweep, self.survey, self.ks, self.votes = sweep, sweep.survey, sweep.ks, votes
+        self.sweep = sweep
+        self.survey = sweep.survey
+        self.ks = sweep.ks
+        self.votes = votes
         self.vote = statistics.median_low(votes.values() or self.ks[:1])
         self.can_judge = len(self.survey.points) >= FEWEST_POINTS
         self.finest = next((k for k in sweep.all_apart if not self._may_be_chance(k)), 1)
@@ -96,7 +99,8 @@ class Verdict:
 
     def shows_more(self, k: int) -> bool:
         """Whether k clusters show more groups than the finest that are all apart, though some of them overlap."""
-        found, n_apart = self.sweep.found[k], self.sweep.found[self.finest].n_groups if self.finest > 1 else 1
+        found = self.sweep.found[k]
+        n_apart = self.sweep.found[self.finest].n_groups if self.finest > 1 else 1
         is_peak = k < self.ks[-1]  # rather than an index that runs into the end of the range
         is_all_faint = found.evidence >= FAINT and found.n_clusters > n_apart
         if is_peak and is_all_faint and found.n_clusters > 2:  # one faint valley alone is too often chance

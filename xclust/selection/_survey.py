@@ -13,11 +13,20 @@ from xclust.selection._valleys import Separation, most_clusters, separation
 _PROBES = (2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300, 450)  # any number of groups is most of the next one
 _PROBE_ROWS = 5  # for each cluster, at the least
 _PROBE_STEPS = 10  # iterations: a probe with clusters to spare need not be good
-_COARSE_PROBES, _LASTING = 6, 3  # of the first six, a cloud shows a chance valley in one or two. Finer ones show more.
+# Of the first six, a cloud shows a chance valley in one or two. Finer ones show more.
+_COARSE_PROBES = 6
+_LASTING = 3
 _PROBE_WORK = 1 << 25  # a limit on points * columns * k, for probes far beyond the user's range
-_TEST_POINTS, _TEST_COLUMNS, _TRIALS = 1024, 128, 500  # for the tests of a cloud
-_HOLE_NEIGHBORS, _HOLLOW = 4, 0.06  # a uniform cloud has such holes at 2 or 3% of its midpoints
-_MIRROR_NEIGHBORS, _LOPSIDED = 6, 0.6  # a symmetric cloud has a share of 0.5
+# For the tests of a cloud.
+_TEST_POINTS = 1024
+_TEST_COLUMNS = 128
+_TRIALS = 500
+# A uniform cloud has such holes at 2 or 3% of its midpoints.
+_HOLE_NEIGHBORS = 4
+_HOLLOW = 0.06
+# A symmetric cloud has a share of 0.5.
+_MIRROR_NEIGHBORS = 6
+_LOPSIDED = 0.6
 _GOOD_PART = 0.2  # of a group: more than a boundary that is slightly off takes from it
 _THIN = 4  # dimensions, up to which rows trace curves and surfaces. Embeddings spread over ten or more.
 _UNEVEN = 4  # a ratio of two columns' standard deviations
@@ -115,7 +124,8 @@ class Survey:
     @lazy
     def _is_hollow(self) -> bool:
         """Whether there is often empty space midway between two points, also if columns in large units hide it."""
-        points, deviations = self.points, self._columns.std(axis=0)
+        points = self.points
+        deviations = self._columns.std(axis=0)
         if points.sphere_center is not None:
             return self._has_holes(points.rows[self._typical], points.sphere_center)
         is_uneven = deviations.max() > _UNEVEN * deviations.min()

@@ -10,7 +10,10 @@ from xclust.selection._points import FEWEST_POINTS, N_NEIGHBORS, Points
 # A valley has fewer rows than this share of those at either side, by some number of standard errors.
 _SHALLOW = 0.85  # two Gaussians reach it at 2.7 deviations apart, and the halves of a ring hardly
 _DEEP = 0.5  # more than the ends of an arc can feign
-FAINT, PLAIN, SURE = 1.3, 2.0, 2.6  # the standard errors
+# The standard errors.
+FAINT = 1.3
+PLAIN = 2.0
+SURE = 2.6
 _WIDE = 1.3  # evidence counts this much less with more columns than points, when any cut can dodge the rows
 
 _NARROW = 0.7  # a factor on the depth for narrow windows, since among many some are low by chance
@@ -40,7 +43,8 @@ class Separation(NamedTuple):
 def separation(points: Points, labels: np.ndarray) -> Separation:
     """Look for a valley between each two clusters that hold neighbouring points. Others are apart in any case."""
     _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    k, (n, n_features) = len(sizes), points.rows.shape
+    k = len(sizes)
+    (n, n_features) = points.rows.shape
     if not 1 < k <= most_clusters(points):
         return Separation(k, 1, 0, np.zeros(n, np.int16))
     is_judged = np.maximum(sizes, np.bincount(labels, points.weights)) >= np.clip(n // 10, *_STRAY_ROWS)
@@ -95,16 +99,19 @@ def _peaks(flows: np.ndarray, is_judged: np.ndarray) -> np.ndarray:
 
 def _dips(counts: np.ndarray) -> np.ndarray:
     """For each line, the evidence of a shallow and of a deep valley: a window with fuller ones on both sides."""
-    depths, evidence = np.array([_SHALLOW, _DEEP])[:, None, None], []
+    depths = np.array([_SHALLOW, _DEEP])[:, None, None]
+    evidence = []
     for width, factor in (BINS // 2, 1), (BINS // 4, 1), (BINS // 8, _NARROW):
         windows = _windows(counts, width)
-        left, right = np.maximum.accumulate(windows, axis=1), np.maximum.accumulate(windows[:, ::-1], axis=1)[:, ::-1]
+        left = np.maximum.accumulate(windows, axis=1)
+        right = np.maximum.accumulate(windows[:, ::-1], axis=1)[:, ::-1]
         evidence.append(_sigmas(factor * depths * np.minimum(left, right), windows))
     # A group of a few rows can show only by being tight: a narrow window at each centroid, and a long one between.
     width = BINS // 8
     ends = [counts[:, at - width // 2 : at + width // 2].sum(axis=1) for at in (MARGIN, MARGIN + BINS)]
     middle = counts[:, MARGIN + width : -MARGIN - width]
-    highs, lows = np.minimum(*ends)[:, None], middle.sum(axis=1)[:, None]
+    highs = np.minimum(*ends)[:, None]
+    lows = middle.sum(axis=1)[:, None]
     evidence.append(_sigmas(_NARROW * depths * highs, lows, stretch=middle.shape[1] / width))
     return np.concatenate(evidence, axis=2).max(axis=2)
 

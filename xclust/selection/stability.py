@@ -88,9 +88,11 @@ def stability(X: Any, estimator: Any, *, n_resamples: int = 20, random_state: An
     >>> [result.sizes[label] for label, overlap in result.clusters.items() if overlap > 0.9]
     [100]
     """
-    n_resamples, rng = check_count("n_resamples", n_resamples), check_random_state(random_state)
+    n_resamples = check_count("n_resamples", n_resamples)
+    rng = check_random_state(random_state)
     seeds = rng.integers(2**32, size=n_resamples + 1).tolist()
-    model, template = seeded_copy(estimator, seeds[0]), last_step(estimator)
+    model = seeded_copy(estimator, seeds[0])
+    template = last_step(estimator)
     X = fit_transformers(model, X)
     by_weights = type(template) in (KMeans, MiniBatchKMeans)
     if not by_weights and (isinstance(X, Stream) or is_chunked(X)):
@@ -104,7 +106,8 @@ def stability(X: Any, estimator: Any, *, n_resamples: int = 20, random_state: An
         begin(0)
         labels = last_step(model).fit_predict(X)
         whole = Contingency.of(labels, labels)
-        overlaps, agreements = [], []
+        overlaps = []
+        agreements = []
         for number in range(1, n_resamples + 1):
             begin(number)
             clusterer = seeded_copy(template, seeds[number])

@@ -80,7 +80,8 @@ def select_k(
     >>> xclust.select_k(X[:100], range(1, 7), random_state=0).best_k
     1
     """
-    metric, rng = check_metric(metric), check_random_state(random_state)
+    metric = check_metric(metric)
+    rng = check_random_state(random_state)
     seed = int(random_state if isinstance(random_state, Integral) else rng.integers(2**32))
     requests = _requests(indices, criterion, metric, labels_true is not None, sample_weight, seed)
     truth = None if labels_true is None else read_labels(labels_true, "labels_true")

@@ -62,7 +62,8 @@ def check_digits(integers: np.ndarray, reading: Reading) -> None:
     largest = max(-int(integers.min(initial=0)), int(integers.max(initial=0)))
     if largest <= EXACT_IN_FLOAT64:
         return
-    distinct, spacing = np.unique(integers), int(math.ulp(largest))
+    distinct = np.unique(integers)
+    spacing = int(math.ulp(largest))
     if len(distinct) == 1 or not np.any(distinct % spacing):
         return
     cuts = distinct[:: len(distinct) // _SLICES + 1].tolist()

@@ -13,7 +13,8 @@ from xclust._data.sources.source import Source, fits_whole, rows_in_a_block
 
 def square_rows(distances: Array, n: int, block: slice) -> Array:
     """For i < j, the distance between rows i and j is at position n i - i (i + 1) / 2 + j - i - 1."""
-    xp, j = namespace(distances), arange(n, distances)
+    xp = namespace(distances)
+    j = arange(n, distances)
     starts = n * j - j * (j + 1) // 2 - j - 1
 
     def gather(tile: slice) -> Array:

@@ -69,7 +69,8 @@ class Frame:
             absent = np.isnan(values)
             if self.feature_names() is not None:
                 position = int(absent.argmax()) % values.shape[1]
-                reading, absent = self._at(position, reading), absent[:, position]
+                reading = self._at(position, reading)
+                absent = absent[:, position]
             reading.check_present(absent)
         return values
 

@@ -95,12 +95,14 @@ def objects_to_numbers(values: np.ndarray, reading: Reading) -> np.ndarray:
     if odd := {kind for kind in kinds if issubclass(kind, refused) or not hasattr(kind, "__float__")}:
         values = _fill_missing(values, odd, reading)
     elif all(issubclass(kind, Integral) for kind in kinds) and values.size:
-        low, high = values.min(), values.max()
+        low = values.min()
+        high = values.max()
         if low >= -(2**63) and high < (2**63 if low < 0 else 2**64):
             return values.astype(np.int64 if high < 2**63 else np.uint64)
     numbers = values.astype(np.float64)
     if any(issubclass(kind, Integral) for kind in kinds) and values.ndim in (1, 2):
-        columns, is_large = values.reshape(len(values), -1), np.abs(numbers) >= EXACT_IN_FLOAT64
+        columns = values.reshape(len(values), -1)
+        is_large = np.abs(numbers) >= EXACT_IN_FLOAT64
         for position in np.flatnonzero(is_large.reshape(columns.shape).any(axis=0)).tolist():
             integers = np.array([int(value) for value in columns[:, position] if isinstance(value, Integral)], object)
             check_digits(integers, reading if reading.column else reading.in_column(position))

@@ -168,7 +168,8 @@ def open_stream(X: Stream, reading: Reading) -> Source:
 
 def _plan_blocks(X: Stream, reading: Reading, like: Array) -> list[list[_Piece]]:
     row_bytes = X.shape[1] * max(X.dtype.itemsize, 4)
-    most, pieces = rows_in_a_block(row_bytes, like), []
+    most = rows_in_a_block(row_bytes, like)
+    pieces = []
     for shard, length in zip(X.shards, X.lengths, strict=True):
         step = max(most, _VIEW_BYTES // row_bytes) if _is_read_in_place(shard) and not on_gpu(like) else most
         pieces += [_Piece(shard, rows, reading.after(rows.start)) for rows in slices(length, step) if length]

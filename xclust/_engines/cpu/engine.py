@@ -33,7 +33,8 @@ class CpuEngine(PortableEngine):
 
     def as_block(self, points: Array, dtype: Any = None) -> Block:
         block = Block(self, points, points.dtype if dtype is None else dtype)
-        norms, (low, high) = self.squared_residuals(block), FLOAT32_SQUARES
+        norms = self.squared_residuals(block)
+        (low, high) = FLOAT32_SQUARES
         return replace(block, norms=norms, fits_float32=bool(low < np.max(norms, initial=0) < high))
 
     def prepare(self, block: Block) -> Array:

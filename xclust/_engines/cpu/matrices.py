@@ -15,8 +15,10 @@ _AT_ONCE = 4  # rows of a Gram matrix whose sums are kept in registers
 
 
 def gram(stack: np.ndarray) -> np.ndarray:
-    (n_matrices, _, side), dtype = stack.shape, stack.dtype
-    grams, panel = np.empty((n_matrices, side, side), dtype), aligned((_DEPTH, LANES), dtype)
+    (n_matrices, _, side) = stack.shape
+    dtype = stack.dtype
+    grams = np.empty((n_matrices, side, side), dtype)
+    panel = aligned((_DEPTH, LANES), dtype)
     sums = aligned((-(-side // LANES), side + _AT_ONCE, LANES), dtype)
     for matrix, products in zip(stack, grams, strict=True):
         _fill_gram(_with_contiguous_rows(matrix), panel, sums, products)
@@ -45,16 +47,16 @@ def _fill_gram(matrix: np.ndarray, panel: np.ndarray, sums: np.ndarray, products
             for i in range(first, side, _AT_ONCE):
                 a = b = c = d = full(LANES, 0, panel.dtype)
                 last = np.uint64(side - 1)
-                ia, ib, ic, id_ = (
-                    np.uint64(i),
-                    min(np.uint64(i + 1), last),
-                    min(np.uint64(i + 2), last),
-                    min(np.uint64(i + 3), last),
-                )
+                ia = np.uint64(i)
+                ib = min(np.uint64(i + 1), last)
+                ic = min(np.uint64(i + 2), last)
+                id_ = min(np.uint64(i + 3), last)
                 for row in range(len(part)):
                     values = load(panel, row)
-                    a, b = fma(values, part[row, ia], a), fma(values, part[row, ib], b)
-                    c, d = fma(values, part[row, ic], c), fma(values, part[row, id_], d)
+                    a = fma(values, part[row, ia], a)
+                    b = fma(values, part[row, ib], b)
+                    c = fma(values, part[row, ic], c)
+                    d = fma(values, part[row, id_], d)
                 for step, total in enumerate((a, b, c, d)):
                     store(totals, i + step, total + load(totals, i + step) if top else total)
     for i in range(side):

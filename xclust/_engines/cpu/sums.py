@@ -19,7 +19,9 @@ _BATCH = 1024  # positions that are listed at a time
 
 
 def squared_residuals(block: Block, centers: np.ndarray | None, labels: np.ndarray | None) -> np.ndarray:
-    rows, squares, width = Rows.of(block), np.empty(len(block)), block.n_features
+    rows = Rows.of(block)
+    squares = np.empty(len(block))
+    width = block.n_features
     points = np.zeros((1, width)) if centers is None else operand(centers, np.float64)
     own = operand(None if centers is None else labels, np.int64)
     in_parallel(lambda *span: _measure_residuals(rows, points, own, squares, *span), len(block), read_time(width))
@@ -83,7 +85,8 @@ def sum_moves(
 
 def _sum(block: Block, terms: _Terms, n_terms: int, k: int) -> np.ndarray:
     """Threads take pieces of the rows, and ranges of the labels where the pieces are too few for them."""
-    rows, width = Rows.of(block), block.n_features
+    rows = Rows.of(block)
+    width = block.n_features
     padded = -(-width // SPAN) * SPAN
     affordable = memory_budget(block.data) // 4 // (8 * k * padded)
     n_pieces = max(min(n_terms // max(_PIECE_ROWS, _PIECE_ROWS_PER_LABEL * k), _MOST_PIECES, affordable), 1)
@@ -107,22 +110,23 @@ def _add_terms(
     """The sums for some pairs of a piece and a range of labels. `due` is scratch for a batch of positions."""
     n_pieces, k, padded = pieces.sums.shape
     for job in range(start, stop):
-        piece, part = job // n_ranges, job % n_ranges
-        sums, masses, low, high = (
-            pieces.sums[piece],
-            pieces.masses[piece],
-            part * k // n_ranges,
-            (part + 1) * k // n_ranges,
-        )
+        piece = job // n_ranges
+        part = job % n_ranges
+        sums = pieces.sums[piece]
+        masses = pieces.masses[piece]
+        low = part * k // n_ranges
+        high = (part + 1) * k // n_ranges
         for label in range(low, high):
             masses[label] = 0
             for column in range(0, padded, SPAN):
                 store(sums, (label, column), full(SPAN, 0, np.float64))
-        first, end = piece * n_terms // n_pieces, (piece + 1) * n_terms // n_pieces
+        first = piece * n_terms // n_pieces
+        end = (piece + 1) * n_terms // n_pieces
         while first < end:
             first, count = _list_due(terms, first, end, low, high, due)
             for place in range(count):
-                position, later = due[place], due[min(place + rows.ahead, count - 1)]
+                position = due[place]
+                later = due[min(place + rows.ahead, count - 1)]
                 prefetch(rows, terms.order[later] if terms.order.size else later)
                 row = terms.order[position] if terms.order.size else position
                 weight = terms.weights[row if terms.is_weighted_by_row else position] if terms.weights.size else 1.0
@@ -168,8 +172,10 @@ def _add_pieces(partial: np.ndarray, masses: np.ndarray, sums: np.ndarray, start
 
 
 def divide_sums(sums: np.ndarray, fallback: np.ndarray, least_weight: float) -> tuple[np.ndarray, np.ndarray]:
-    (k, width), operands = fallback.shape, (operand(sums, np.float64), operand(fallback, np.float64))
-    means, report = np.empty((k, width)), np.empty((2, k))
+    (k, width) = fallback.shape
+    operands = (operand(sums, np.float64), operand(fallback, np.float64))
+    means = np.empty((k, width))
+    report = np.empty((2, k))
     in_parallel(lambda *span: _divide(*operands, float(least_weight), means, report, *span), k, width / 2)
     return means, report
 
@@ -180,11 +186,13 @@ def _divide(
 ) -> None:
     width = means.shape[1]
     for label in range(start, stop):
-        weight, squares = sums[label, width], full(SPAN, 0, np.float64)
+        weight = sums[label, width]
+        squares = full(SPAN, 0, np.float64)
         for column in range(width):
             mean = sums[label, column] / weight
             means[label, column] = fallback[label, column] if weight < least or mean != mean else mean
         for column in range(0, width, SPAN):
             shifts = head(load_span(means, (label, column)) - load_span(fallback, (label, column)), width - column)
             squares = fma(shifts, shifts, squares)
-        report[0, label], report[1, label] = sum_lanes(squares), weight
+        report[0, label] = sum_lanes(squares)
+        report[1, label] = weight

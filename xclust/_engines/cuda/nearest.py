@@ -57,13 +57,17 @@ def _assign(
     pruning: tuple[torch.Tensor | None, ...] = (None, None, None, None),
 ) -> bool:
     """Screen and recheck into `out`, and return True, if the kernel suits these rows and centres."""
-    precision, n, k = Precision.of(block, thresholds), out.labels.numel(), len(centers)
+    precision = Precision.of(block, thresholds)
+    n = out.labels.numel()
+    k = len(centers)
     points = centers.values
     precision.judge(block, k, precision.due.pop(k, None))
     while precision.suits(block, k):  # again after a failed trial, at a step up
         x, is_split, error, floor = operands(block, precision.is_split)
-        c, width = _rounded_centers(block, centers, is_split), x.values.shape[1]
-        counts, close = points.new_zeros(3, dtype=torch.int64), points.new_empty((2, n), dtype=torch.int32)
+        c = _rounded_centers(block, centers, is_split)
+        width = x.values.shape[1]
+        counts = points.new_zeros(3, dtype=torch.int64)
+        close = points.new_empty((2, n), dtype=torch.int32)
         terms = c.norms if offsets is None else c.norms + offsets.float()
         factors = (x.values, x.lows, x.scales, x.norms, c.values, c.lows, c.scales, terms)
         shared = (*factors, exclude, tiles, *out, counts, close, n, k, error, floor)
@@ -71,7 +75,8 @@ def _assign(
         screen[(-(-n // TILE_ROWS),)](*shared, *pruning, TILE_ROWS, **options)
         trial = precision.note(block, k, counts, thresholds)
         allowance = trial.allowance if trial else k + 3  # which no row can use up
-        grid, exact = (min(-(-n // _SETTLE_ROWS), 2048),), _exact_operands(block, centers, offsets)
+        grid = (min(-(-n // _SETTLE_ROWS), 2048),)
+        exact = _exact_operands(block, centers, offsets)
         settle[grid](*shared, allowance, *exact, _SETTLE_ROWS, min(width & -width, 128), **options)
         if precision.judge(block, k, trial):
             return True
@@ -86,7 +91,9 @@ def nearest(
     thresholds: CudaThresholds,
 ) -> Nearest | None:
     """None if the kernel does not suit these rows and centres."""
-    n, k, width = len(block), len(centers), block.n_features
+    n = len(block)
+    k = len(centers)
+    width = block.n_features
     out = Nearest(block.data.new_empty(n, dtype=torch.int64), block.data.new_empty(n, dtype=block.dtype))
     offsets, exclude = (None if array is None else array.contiguous() for array in (offsets, exclude))
     tile = row_tile(width)
@@ -109,6 +116,7 @@ def nearest_among(
 ) -> bool:
     """Update `known` and `minima` in place. On False, the tiles with several candidates need redoing."""
     n_tiles, k = candidates.shape
-    lists, lengths = tiles.new_empty((n_tiles, k), dtype=torch.int32), tiles.new_empty(n_tiles, dtype=torch.int32)
+    lists = tiles.new_empty((n_tiles, k), dtype=torch.int32)
+    lengths = tiles.new_empty(n_tiles, dtype=torch.int32)
     list_candidates[(n_tiles,)](candidates, lists, lengths, k, 1024)
     return _assign(block, centers, known, thresholds, tiles=tiles, pruning=(lists, lengths, reference, minima))

@@ -45,7 +45,9 @@ def can_split(block: Block) -> bool:
 
 def operands(block: Block, is_split: bool, exact_norms: torch.Tensor | None = None) -> Operands:
     """The block's working copy, in at least this precision. When it is first made, `exact_norms` is filled."""
-    data, d, is_exact = block.data, block.n_features, _is_exact(block)
+    data = block.data
+    d = block.n_features
+    is_exact = _is_exact(block)
     copy = block.copies[WorkingCopy]
     known = copy.operands
     if known is not None and known.is_split >= is_split:

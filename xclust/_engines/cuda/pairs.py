@@ -155,7 +155,8 @@ def _launches(
 
 
 def _products(block: Block, pairs: Pairs, groups: Groups, how: str) -> torch.Tensor:
-    out, width = groups.centers.new_full(pairs.rows.shape, NEUTRAL.get(how, 0.0)), padded_width(block.n_features)
+    out = groups.centers.new_full(pairs.rows.shape, NEUTRAL.get(how, 0.0))
+    width = padded_width(block.n_features)
     copies = groups.copies[_MemberCopies]
     if copies.rounded is None:
         copies.rounded = round_offsets(Block(block.engine, groups.offsets, block.dtype), torch.float16, width)
@@ -173,7 +174,8 @@ def _differences(block: Block, pairs: Pairs, groups: Groups, how: str, p: float)
     copies = groups.copies[_MemberCopies]
     if copies.columns is None:
         copies.columns = groups.offsets.T.contiguous()
-    columns, width = copies.columns, block.n_features
+    columns = copies.columns
+    width = block.n_features
     # A thread shares each value of a row among its members, so long groups get wide tiles.
     tile_rows, others = (16, 128) if groups.sizes.max() < 512 else (16, 512) if len(out) > 2**13 else (4, 1024)
     others = others * 4 // block.itemsize  # the tile's two tables stay in registers

@@ -56,7 +56,9 @@ class Precision:
         if 2 * n_two_way + max(3 * n_many_way, n_turns) <= check.allowance * len(block):
             return True
         if check.allowance == 1:
-            self.is_split, self.n_screens, self.due = True, Counter(), {}
+            self.is_split = True
+            self.n_screens = Counter()
+            self.due = {}
         else:
             self.given_up.add(k)
         return False

@@ -73,8 +73,10 @@ def _residuals(
 
 
 def squared_residuals(block: Block, centers: torch.Tensor | None, labels: torch.Tensor | None) -> torch.Tensor:
-    n, width = len(block), block.n_features
-    out, tile = block.data.new_empty(n, dtype=torch.float64), row_tile(width)
+    n = len(block)
+    width = block.n_features
+    out = block.data.new_empty(n, dtype=torch.float64)
+    tile = row_tile(width)
     centers, labels = (None if array is None else array.contiguous() for array in (centers, labels))
     _residuals[(-(-n // tile["ROWS"]),)](*frame(block), centers, labels, out, n, width, **tile)
     return out
@@ -147,7 +149,8 @@ def round_rows(
     block: Block, is_split: bool, exact_norms: torch.Tensor | None = None, values: torch.Tensor | None = None
 ) -> Rounded:
     """The rows in float16, with their low parts if `is_split`. Fills `exact_norms` in float64, and reuses `values`."""
-    n, new = len(block), block.data.new_empty
+    n = len(block)
+    new = block.data.new_empty
     values = new((n, padded_width(block.n_features)), dtype=torch.float16) if values is None else values
     lows = torch.empty_like(values) if is_split else None
     out = Rounded(values, lows, new(n, dtype=torch.float32), new(n, dtype=torch.float32), None)
@@ -163,6 +166,7 @@ def round_offsets(
     labels: torch.Tensor | None = None,
 ) -> Rounded:
     """Round `block[index] - centers[labels]`."""
-    n, new = len(block) if index is None else index.shape[0], block.data.new_empty
+    n = len(block) if index is None else index.shape[0]
+    new = block.data.new_empty
     out = Rounded(new((n, padded), dtype=dtype), None, *(new(n, dtype=torch.float32) for _ in range(3)))
     return _fill(out, block, (index, centers, labels), None)

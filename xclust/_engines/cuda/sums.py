@@ -75,7 +75,9 @@ def _sum_runs(
 
 
 def sum_runs(block: Block, index: torch.Tensor, weights: torch.Tensor | None, bounds: torch.Tensor) -> torch.Tensor:
-    width, k, n_chunks = block.n_features, len(bounds) - 1, len(index) // _CHUNK
+    width = block.n_features
+    k = len(bounds) - 1
+    n_chunks = len(index) // _CHUNK
     tile = row_tile(width) | {"ROWS": min(row_tile(width)["ROWS"], _CHUNK)}
     strips = triton.cdiv(width, tile["COLUMNS"])
     chunks = bounds.new_empty((n_chunks + 1, width + 1), dtype=torch.float64)
@@ -140,7 +142,8 @@ def fixed_point_units(block: Block, weights: torch.Tensor | None) -> torch.Tenso
         row = np.repeat(units, [block.n_features, 1])
         words = np.array([[row]] if block.itemsize == 4 else [[row], [row * 2.0**-30]])
         found.units = from_host(words, lengths) if is_fine else None
-        found.is_known, found.weights = True, weights
+        found.is_known = True
+        found.weights = weights
     return found.units
 
 
@@ -154,8 +157,10 @@ def sum_moves(
     units: torch.Tensor,
 ) -> torch.Tensor:
     """By integer atomics, whose order does not matter. It needs no list of the moved rows, and so no wait."""
-    n, width = len(block), block.n_features
-    n_words, columns = len(units), min(512, 1 << width.bit_length())
+    n = len(block)
+    width = block.n_features
+    n_words = len(units)
+    columns = min(512, 1 << width.bit_length())
     out = sources.new_zeros((n_words, k, width + 1))
     weights = None if weights is None else weights.contiguous()
     moves = (index, sources, targets, weights)
@@ -184,8 +189,10 @@ def _divide_sums(
 
 
 def divide_sums(sums: torch.Tensor, fallback: torch.Tensor, least_weight: float) -> tuple[torch.Tensor, torch.Tensor]:
-    (k, width), tile = fallback.shape, row_tile(fallback.shape[1])
-    quotients, report = fallback.new_empty((k, width)), fallback.new_empty((2, k))
+    (k, width) = fallback.shape
+    tile = row_tile(fallback.shape[1])
+    quotients = fallback.new_empty((k, width))
+    report = fallback.new_empty((2, k))
     _divide_sums[(-(-k // tile["ROWS"]),)](
         fallback.contiguous(), sums.contiguous(), quotients, report, least_weight, k, width, **tile
     )

@@ -13,18 +13,23 @@ from xclust._engines.portable.screen import rank_cells, screen_for
 
 
 def nearest_in_batch(block: Block, centers: Centers, n_problems: int, problems: np.ndarray, count: int) -> Array:
-    xp, n, k = block.xp, len(block) // n_problems, len(centers) // n_problems
-    screen, chosen = screen_for(centers, None, block.dtype), from_host(problems, block.data)[:, None]
+    xp = block.xp
+    n = len(block) // n_problems
+    k = len(centers) // n_problems
+    screen = screen_for(centers, None, block.dtype)
+    chosen = from_host(problems, block.data)[:, None]
     stored, points = centers.for_differences(block)
 
     def rank(tile: tuple[slice, slice]) -> Array:
-        some, span = chosen[tile[0], :], tile[1]
+        some = chosen[tile[0], :]
+        span = tile[1]
         index = some * n + span.start + arange(span.stop - span.start, some)
         scores = screen.among(some * k + arange(k, some)).scores(block.read(index))
         norms = cast(take(block.norms, index), block.dtype)
         bar = xp.min(scores, axis=-2) if count == 1 else kth_smallest(scores.mT, count)
         cells = nonzero(screen.contenders(scores, screen.upper_bounds(bar, norms), norms).mT)
-        index, places = flat(index), cells // k
+        index = flat(index)
+        places = cells // k
         labels = take(index, places) // n * k + cells % k
         squares = paired_squares(stored.read(index, xp.float64), places, points, labels)
         return take(labels, rank_cells(cells, squares, index.shape[0], k, count))

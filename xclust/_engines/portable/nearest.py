@@ -14,7 +14,8 @@ _NEARLY_ALL = 0.85  # gathering a larger share of the centres costs more than it
 
 
 def nearest(block: Block, centers: Centers, offsets: Array | None = None, exclude: Array | None = None) -> Nearest:
-    k, few_values = len(centers), min(block.engine.thresholds.direct_values, tile_bytes(block.data) // 8)
+    k = len(centers)
+    few_values = min(block.engine.thresholds.direct_values, tile_bytes(block.data) // 8)
     if len(block) * k * (block.n_features + 4) <= few_values:
         return _try_all(block, centers, offsets, exclude)
     screen = screen_for(centers, offsets, block.dtype)
@@ -32,7 +33,8 @@ def nearest(block: Block, centers: Centers, offsets: Array | None = None, exclud
 
 def _try_all(block: Block, centers: Centers, offsets: Array | None, exclude: Array | None) -> Nearest:
     """By differences to every centre, for so few that a screen would take more steps."""
-    xp, (rows, points) = block.xp, centers.for_differences(block)
+    xp = block.xp
+    (rows, points) = centers.for_differences(block)
     table = ordered_squared_norms(rows.read_all() - points[:, None, :])
     table = without(table if offsets is None else table + offsets[:, None], exclude)
     return Nearest(xp.argmin(table, axis=0), cast(MARGIN * xp.sqrt(xp.min(table, axis=0)), block.dtype))
@@ -40,10 +42,12 @@ def _try_all(block: Block, centers: Centers, offsets: Array | None, exclude: Arr
 
 def nearest_few(block: Block, centers: Centers, count: int, offsets: Array | None = None) -> NearestFew:
     """A centre contends if its lower bound does not exceed the `count`-th least upper bound."""
-    k, screen = len(centers), screen_for(centers, offsets, block.dtype)
+    k = len(centers)
+    screen = screen_for(centers, offsets, block.dtype)
 
     def rank(tile: slice) -> NearestFew:
-        scores, norms = screen.scores(block.read(tile)), cast(block.norms[tile], block.dtype)
+        scores = screen.scores(block.read(tile))
+        norms = cast(block.norms[tile], block.dtype)
         upper = screen.upper_bounds(kth_smallest(scores.mT, count), norms)
         cells = nonzero(screen.contenders(scores, upper, norms).mT)
         squares = exact_squares(block, tile, centers, offsets, cells)
@@ -57,13 +61,18 @@ def nearest_few(block: Block, centers: Centers, count: int, offsets: Array | Non
 def nearest_among(
     block: Block, centers: Centers, tiles: Array, candidates: Array, known: Nearest, reference: Array, minima: Array
 ) -> tuple[Nearest, Array]:
-    xp, k, (labels, upper), screen = block.xp, len(centers), known, screen_for(centers, None, block.dtype)
+    xp = block.xp
+    k = len(centers)
+    (labels, upper) = known
+    screen = screen_for(centers, None, block.dtype)
     counts = to_host(xp.count_nonzero(candidates, axis=1))
     active = np.flatnonzero(counts > 1)
     counts = np.where(counts > _NEARLY_ALL * k, k, counts)[active]
 
     def assign(batch: np.ndarray) -> tuple[Array, ...]:
-        which, count, lists = from_host(active[batch], tiles), int(counts[batch].max()), arange(k, tiles)[None, :]
+        which = from_host(active[batch], tiles)
+        count = int(counts[batch].max())
+        lists = arange(k, tiles)[None, :]
         if count < k:  # the lists are padded with centres that cannot win; their minima come free
             lists = xp.argsort(cast(~take(candidates, which), xp.int8), axis=1, stable=True)[:, :count]
         index = take(tiles, which)
@@ -80,7 +89,8 @@ def nearest_among(
     job_bytes = block.itemsize * ((TILE_ROWS + (counts < k) * counts) * block.n_features + 2 * TILE_ROWS * (counts + 4))
     parts = map_tiles(assign, similar_batches([counts], job_bytes, block.data), block.data)
     for which, found, bound, cells, least in parts:
-        labels, upper = put(labels, which, found), put(upper, which, bound)
+        labels = put(labels, which, found)
+        upper = put(upper, which, bound)
         minima = put_cells(minima, cells, least)
     close = nonzero(labels < 0)
     labels = put_cells(labels, close, settle_exactly(block, take(flat(tiles), close), centers))

@@ -17,7 +17,8 @@ _RECHECK_COST = 32  # of a distance by differences, in cells of a float64 produc
 
 
 def nearest_rows(block: Block, search: Search, queries: Array, count: int) -> Neighbors:
-    boxes, cells = search.boxes, tile_bytes(block.data) // 16
+    boxes = search.boxes
+    cells = tile_bytes(block.data) // 16
     most = max(1, cells // block.n_features)  # rows that are read at once
     height = max(1, min(math.isqrt(cells) // 2, most, cells // (4 * count)))
     if boxes is None:
@@ -43,9 +44,14 @@ class _Ranking:
     """The nearest rows that a tile of queries has met so far."""
 
     def __init__(self, block: Block, search: Search, queries: Array, count: int) -> None:
-        self.block, self.search, self.count, shape = block, search, count, (queries.shape[0], count)
-        self.queries, self.points = queries, block.unshifted.read(queries, block.xp.float64)
-        self.labels, self.floors = take(search.labels, queries)[:, None], take(search.floors, queries)[:, None]
+        self.block = block
+        self.search = search
+        self.count = count
+        shape = (queries.shape[0], count)
+        self.queries = queries
+        self.points = block.unshifted.read(queries, block.xp.float64)
+        self.labels = take(search.labels, queries)[:, None]
+        self.floors = take(search.floors, queries)[:, None]
         self.best = Neighbors(full(shape, -1, queries), full(shape, math.inf, self.points))
 
     @property
@@ -54,7 +60,9 @@ class _Ranking:
         return Neighbors(self.best.rows[:, -1:], self.best.distances[:, -1:])
 
     def include(self, rows: Array) -> None:
-        block, xp, width = self.block, self.block.xp, rows.shape[0]
+        block = self.block
+        xp = self.block.xp
+        width = rows.shape[0]
         floors = xp.maximum(self.floors, take(self.search.floors, rows))
         floors = xp.where(self.labels == take(self.search.labels, rows), math.inf, floors)
         if self.search.boxes is None and self.search.metric == "sqeuclidean":
@@ -72,13 +80,15 @@ class _Ranking:
 
     def _measure(self, rows: Array) -> Array:
         """The table of exact distances, for the metrics and widths at which no product pays."""
-        block, xp = self.block, self.block.xp
+        block = self.block
+        xp = self.block.xp
         if self.search.metric == "precomputed":
             return xp.take(self.points, rows if block.picks is None else take(block.picks, rows), axis=1)
         return by_differences(self.points, block.unshifted.read(rows, xp.float64), self.search.metric)
 
     def _screen(self, block: Block, rows: Array, floors: Array) -> Array:
-        xp, others = block.xp, block.subset(rows)
+        xp = block.xp
+        others = block.subset(rows)
         lower = as_float64(square_floors(others, slice(0, len(others)), block.read(self.queries, xp.float64)))
         error = 3 * product_error(block.n_features, block.dtype, xp)
         underflow = 2**20 * float(xp.finfo(block.dtype).smallest_normal)
@@ -94,9 +104,11 @@ class _Ranking:
         return cells
 
     def _merge(self, owners: Array, rows: Array, distances: Array) -> None:
-        xp, numbers = self.block.xp, arange(self.queries.shape[0], owners)
+        xp = self.block.xp
+        numbers = arange(self.queries.shape[0], owners)
         owners = xp.concat([arange(numbers.shape[0] * self.count, owners) // self.count, owners])
-        rows, distances = xp.concat([flat(self.best.rows), rows]), xp.concat([flat(self.best.distances), distances])
+        rows = xp.concat([flat(self.best.rows), rows])
+        distances = xp.concat([flat(self.best.distances), distances])
         order = xp.argsort(rows, stable=False)
         for key in distances, owners:
             order = take(order, xp.argsort(take(key, order), stable=True))
@@ -112,7 +124,9 @@ def _beats(distances: Array, rows: Array, rival: Neighbors) -> Array:
 
 def _gaps(lows: Array, highs: Array, boxes: Boxes, nodes: Array, metric: str) -> Array:
     """The least distance from each of some boxes to each of the nodes."""
-    xp, node_lows, node_highs = namespace(lows), take(boxes.lows, nodes), take(boxes.highs, nodes)
+    xp = namespace(lows)
+    node_lows = take(boxes.lows, nodes)
+    node_highs = take(boxes.highs, nodes)
     sides = (
         xp.maximum(node_lows[:, column] - highs[:, column, None], lows[:, column, None] - node_highs[:, column])
         for column in range(lows.shape[1])
@@ -125,12 +139,16 @@ def _rows_in_reach(ranking: _Ranking, boxes: Boxes, labels: Array, firsts: Array
 
     `labels` are those that each node's rows share, and `firsts` its earliest rows.
     """
-    xp, points, metric, (n_leaves, size) = ranking.block.xp, ranking.points, ranking.search.metric, boxes.leaves.shape
+    xp = ranking.block.xp
+    points = ranking.points
+    metric = ranking.search.metric
+    (n_leaves, size) = boxes.leaves.shape
     nodes = n_leaves + arange(n_leaves, labels)
     if xp.all(ranking.labels == ranking.labels[0, 0]):
         nodes = take(nodes, nonzero(labels[n_leaves:] != ranking.labels[0, 0]))
     corners = xp.min(points, axis=0, keepdims=True), xp.max(points, axis=0, keepdims=True)
-    gaps, step = _gaps(*corners, boxes, nodes, metric)[0, :], max(points.shape[0], ranking.count) // size + 1
+    gaps = _gaps(*corners, boxes, nodes, metric)[0, :]
+    step = max(points.shape[0], ranking.count) // size + 1
     rest = xp.argsort(gaps, stable=False)
     while rest.shape[0]:
         step = min(step, max(1, most // size), rest.shape[0])
@@ -145,4 +163,5 @@ def _rows_in_reach(ranking: _Ranking, boxes: Boxes, labels: Array, firsts: Array
         is_left = _beats(take(gaps, rest), take(firsts, take(nodes, rest)), worst) & (
             arange(rest.shape[0], rest) >= step
         )
-        rest, step = take(rest, nonzero(is_left)), 2 * step
+        rest = take(rest, nonzero(is_left))
+        step = 2 * step

@@ -89,7 +89,9 @@ def _by_group(
     block: Block, pairs: Pairs, groups: Groups, reduce_tiles: TileReduction, how: Reduction, tracked: bool = True
 ) -> Array:
     """By tiles of one group's pairs against its members, centred on the group. Small tiles are stacked."""
-    like, width, combine = groups.centers, block.n_features, getattr(block.xp, COMBINE[how])
+    like = groups.centers
+    width = block.n_features
+    combine = getattr(block.xp, COMBINE[how])
     cells = tile_bytes(like) // block.itemsize
     edge = max(1, min(math.isqrt(cells // 2), cells // width))  # a tile has `edge` rows and twice the members
     group, start, count = cut_runs(pairs.counts, edge)
@@ -99,7 +101,8 @@ def _by_group(
     def reduce_stack(jobs: np.ndarray) -> tuple[Array, Array]:
         slots, is_pair = padded_runs(start[jobs], count[jobs], slice(0, int(count[jobs].max())), like)
         center = take(groups.centers, from_host(group[jobs], like))[:, None, :]
-        rows, total = block.read(take(pairs.rows, slots), center=center), full(slots.shape, NEUTRAL[how], like)
+        rows = block.read(take(pairs.rows, slots), center=center)
+        total = full(slots.shape, NEUTRAL[how], like)
         for span in slices(int(size[jobs].max()), 2 * edge):
             total = combine(
                 total, as_float64(reduce_tiles(rows, *_stack_members(groups, first[jobs], size[jobs], span)))

@@ -28,7 +28,8 @@ class Screen(NamedTuple):
 
     @classmethod
     def of(cls, centers: Array, offsets: Array | None, dtype: Any) -> "Screen":
-        xp, (k, width) = namespace(centers), centers.shape
+        xp = namespace(centers)
+        (k, width) = centers.shape
         error = product_error(width, dtype, xp)
         terms = squared_norms(centers) if offsets is None else squared_norms(centers) + offsets
         ballots = cast(k + arange(k, centers), xp.float32 if k < _MOST_BALLOTS else xp.float64)
@@ -99,12 +100,15 @@ def settle_exactly(
     """The labels of the rows at `index`: narrow the field in float64, and compare what is left by differences."""
     if not index.shape[0]:
         return index
-    xp, k, screen = block.xp, len(centers), screen_for(centers, offsets, block.xp.float64)
+    xp = block.xp
+    k = len(centers)
+    screen = screen_for(centers, offsets, block.xp.float64)
 
     def settle(tile: slice) -> Array:
         some = index[tile]
         rows = block.read(some, xp.float64)
-        scores, norms = screen.scores(rows, None if exclude is None else take(exclude, some)), squared_norms(rows)
+        scores = screen.scores(rows, None if exclude is None else take(exclude, some))
+        norms = squared_norms(rows)
         cells = nonzero(screen.contenders(scores, screen.upper_bounds(xp.min(scores, axis=0), norms), norms).mT)
         exact = exact_squares(block, some, centers, offsets, cells)
         table = put(full(some.shape[0] * k, math.inf, exact), cells, exact)

@@ -24,7 +24,8 @@ def squared_residuals(block: Block, centers: Array | None = None, labels: Array 
 
 
 def sum_capped_squares(block: Block, points: Array, caps: Array, weights: Array) -> Array:
-    xp, (k, width) = block.xp, points.shape
+    xp = block.xp
+    (k, width) = points.shape
     points, norms, caps, weights = (cast(array, block.dtype) for array in (points, block.norms, caps, weights))
 
     def sum_tile(tile: slice) -> Array:
@@ -43,10 +44,13 @@ def sum_by_label(block: Block, labels: Array, k: int, weights: Array | None = No
 def sum_moves(
     block: Block, index: Array | None, sources: Array, targets: Array, k: int, weights: Array | None
 ) -> Array:
-    xp, sources, targets = block.xp, flat(sources), flat(targets)
+    xp = block.xp
+    sources = flat(sources)
+    targets = flat(targets)
     moved = nonzero(sources[: len(block)] != targets[: len(block)])
     rows = moved if index is None else take(flat(index), moved)
-    sources, targets = take(sources, moved), take(targets, moved)
+    sources = take(sources, moved)
+    targets = take(targets, moved)
     masses = full(rows.shape, 1, rows, xp.float64) if weights is None else take(weights, rows)
     if _are_few(block, rows.shape[0], k):
         return _sum_members(block.read(rows, xp.float64), _members(targets, k) - _members(sources, k), masses)
@@ -57,7 +61,8 @@ def sum_moves(
 
 
 def divide_sums(sums: Array, fallback: Array, least_weight: float) -> tuple[Array, Array]:
-    xp, weights = namespace(sums), sums[:, -1:]
+    xp = namespace(sums)
+    weights = sums[:, -1:]
     quotients = sums[:, :-1] / weights
     quotients = xp.where((weights < least_weight) | xp.isnan(quotients), fallback, quotients)
     return quotients, xp.concat([squared_norms(quotients - fallback)[None, :], weights.mT])
@@ -75,18 +80,23 @@ def _members(labels: Array, k: int) -> Array:
 
 def _sum_members(rows: Array, members: Array, weights: Array | None) -> Array:
     """The sums for a table over (label, row) of how often the row counts."""
-    xp, members = namespace(rows), members if weights is None else members * weights
+    xp = namespace(rows)
+    members = members if weights is None else members * weights
     return xp.concat([members @ rows, xp.sum(members, axis=1, keepdims=True)], axis=1)
 
 
 def sum_runs(block: Block, runs: Runs, weights: Array | None = None, centers: Array | None = None) -> Array:
-    xp, width, (index, bounds) = block.xp, block.n_features, runs
+    xp = block.xp
+    width = block.n_features
+    (index, bounds) = runs
 
     # In sorted order a tile holds few labels, so its sums are one thin product.
-    starts, most_labels = to_host(bounds), block.engine.thresholds.labels_per_tile
+    starts = to_host(bounds)
+    most_labels = block.engine.thresholds.labels_per_tile
     step = max(1, tile_bytes(block.data) // (16 * (width + most_labels)))
     cuts = np.unique([*range(0, starts[-1], step), *starts[::most_labels], starts[-1]])
-    firsts, lasts = np.searchsorted(starts, cuts[:-1], "right") - 1, np.searchsorted(starts, cuts[1:])
+    firsts = np.searchsorted(starts, cuts[:-1], "right") - 1
+    lasts = np.searchsorted(starts, cuts[1:])
     tiles = list(zip(pairwise(cuts.tolist()), firsts.tolist(), lasts.tolist(), strict=True))
 
     def sum_tile(tile: tuple[tuple[int, int], int, int]) -> Array:

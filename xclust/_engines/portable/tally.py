@@ -14,7 +14,8 @@ _AMPLE_CELLS = 2**21  # of a tile: more than there are bins, so that cutting it 
 
 
 def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Marks, query: Query) -> Tally:
-    xp, has_extremes = block.xp, not isinstance(query.bins, Grid)
+    xp = block.xp
+    has_extremes = not isinstance(query.bins, Grid)
     edges = from_host(query.bins.edges if isinstance(query.bins, Grid) else query.bins, marks.codes)
     n_cells = max(tile_bytes(block.data) // 8, min(_AMPLE_CELLS, memory_budget(block.data) // 128))
     side = max(1, min(math.isqrt(n_cells), 4 * n_cells // block.n_features))
@@ -30,7 +31,9 @@ def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Mark
         weights = None
         if marks.weights is not None and other_marks.weights is not None:
             weights = flat(marks.weights[rows, None] * other_marks.weights[columns])
-        totals, counts, extremes = [], [], []
+        totals = []
+        counts = []
+        extremes = []
         for cells in map(nonzero, kinds):
             values = take(flat(table), cells)
             totals.append(_totals(values, None if weights is None else take(weights, cells), query))
@@ -60,11 +63,13 @@ def _totals(values: Array, weights: Array | None, query: Query) -> Array:
     def total(terms: Array) -> Array:
         return xp.sum(terms if weights is None else terms * weights)
 
-    shortfall, excess = total(at_least(query.low - values, 0.0)), total(at_least(values - query.high, 0.0))
+    shortfall = total(at_least(query.low - values, 0.0))
+    excess = total(at_least(values - query.high, 0.0))
     return xp.stack([total(values), total((values - query.middle) ** 2), shortfall, excess])
 
 
 def _extremes(ascending: Array, bounds: Array) -> Array:
-    xp, is_filled = namespace(ascending), bounds[1:] > bounds[:-1]
+    xp = namespace(ascending)
+    is_filled = bounds[1:] > bounds[:-1]
     least, greatest = (take(ascending, xp.where(is_filled, ends, 0)) for ends in (bounds[:-1], bounds[1:] - 1))
     return xp.where(is_filled, xp.stack([-least, greatest]), -math.inf)

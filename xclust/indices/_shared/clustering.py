@@ -239,7 +239,8 @@ class Clustering:
         points, weights, totals = self.beside_summary(first, self.cluster_weights, self.cluster_totals(self.rows.norms))
         summary = Summary(points, weights)
         totals, errors = to_host(summary.xp.stack([totals, totals - weights * squared_norms(points)]))
-        is_rounded, corrected = (self.labels.sizes > 1) | (self.weights is not None), None
+        is_rounded = (self.labels.sizes > 1) | (self.weights is not None)
+        corrected = None
         if not self.rows.is_unit and np.any((errors < _REMOTE * totals) & is_rounded):
             # The rounding of such a centroid rivals its cluster's spread. This makes it exact where rows are equal.
             corrected = first + _means_of(self._sum_runs(first))

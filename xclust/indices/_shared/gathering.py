@@ -69,5 +69,6 @@ def _join_distances(blocks: list[Block]) -> Block:
         start + (arange(len(block), block.norms) if block.picks is None else block.picks)
         for block, start in zip(blocks, starts, strict=False)
     ]
-    data, norms = join([block.data for block in blocks]), join([block.norms for block in blocks])
+    data = join([block.data for block in blocks])
+    norms = join([block.norms for block in blocks])
     return replace(blocks[0], data=data, picks=join(picks), norms=norms, share=1.0, findings=Memo())

@@ -58,14 +58,17 @@ def reduce_matrix(clustering: Clustering, reduce: Reduce, *args: Any) -> Shards:
 
     The table is float64, of shape (all rows in the order of their clusters, rows of the tile).
     """
-    whole, rows, k = clustering.whole, clustering.rows, clustering.k
+    whole = clustering.whole
+    rows = clustering.rows
+    k = clustering.k
     if rows.n_features != whole.n_rows:
         shape = whole.n_rows, rows.n_features
         raise ValueError(f"With metric='precomputed', X must be a square matrix of distances, got the shape {shape}.")
     kept = clustering.kept or rows.norms.map(lambda norms: arange(norms.shape[0], norms))
     numbers = kept.map(operator.add, whole.starts)
     columns = numbers.pool(join).map(take, clustering.labels.codes.pool(lambda codes: sort_labels(join(codes), k)))
-    rng, shape = np.random.default_rng(0), (whole.n_rows, _N_PROBES)
+    rng = np.random.default_rng(0)
+    shape = (whole.n_rows, _N_PROBES)
     probes = from_host(rng.choice([-1, 1], shape) * rng.uniform(0.5, 1.5, shape), rows.like)  # none is near zero
 
     results, (summaries, transposed) = rows.blocks.scan(
@@ -83,21 +86,25 @@ def _read(
     block: Block, numbers: Array, columns: Array, probes: Array, reduce: Reduce, *args: Any
 ) -> tuple[Array, tuple[list[_Summary], np.ndarray]]:
     """The block's results, its rows' summaries, and its part of the transposed matrix times the first probe."""
-    xp, n = block.xp, block.n_features
-    rounding, column_probes = 2.0**-23 if is_low_precision(block.data) else 2.0**-52, take(probes, columns)
+    xp = block.xp
+    n = block.n_features
+    rounding = 2.0**-23 if is_low_precision(block.data) else 2.0**-52
+    column_probes = take(probes, columns)
 
     def read_tile(tile: slice) -> tuple[Array, _Summary, Array]:
-        rows, mine = block.stored(tile), numbers[tile]
-        table, diagonal = (
-            as_float64(xp.take(rows, columns, axis=1)).mT,
-            as_float64(take(flat(rows), mine + n * arange(mine.shape[0], rows))),
-        )
-        largest, least = xp.max(table, axis=0), xp.min(table, axis=0)
+        rows = block.stored(tile)
+        mine = numbers[tile]
+        table = as_float64(xp.take(rows, columns, axis=1)).mT
+        diagonal = as_float64(take(flat(rows), mine + n * arange(mine.shape[0], rows)))
+        largest = xp.max(table, axis=0)
+        least = xp.min(table, axis=0)
         _check_values(mine, diagonal, least, largest, _ROUNDINGS * rounding * largest)
         summary = _Summary(mine, table.mT @ column_probes, rounding * largest, *_zeros(table, diagonal, columns, mine))
         return reduce(table, tile, *args), _Summary(*map(to_host, summary)), table @ take(probes[:, 0], mine)
 
-    results, summaries, transposed = [], [], full(columns.shape, 0, probes)
+    results = []
+    summaries = []
+    transposed = full(columns.shape, 0, probes)
     for result, summary, part in each_tile(read_tile, row_tiles(len(block), _CELL_BYTES * n, probes), 8 * n, probes):
         results.append(result)
         summaries.append(summary)
@@ -113,13 +120,15 @@ def _check_values(numbers: Array, diagonal: Array, least: Array, largest: Array,
         (least < -noise, least, "no negative distance. Is it a similarity?"),
     ]:
         if (wrong := nonzero(is_wrong)).shape[0]:
-            row, value = int(numbers[int(wrong[0])]), float(values[int(wrong[0])])
+            row = int(numbers[int(wrong[0])])
+            value = float(values[int(wrong[0])])
             raise ValueError(f"Row {row} of X has {value:g}, but precomputed distances have {rule}")
 
 
 def _zeros(table: Array, diagonal: Array, columns: Array, numbers: Array) -> tuple[Array, Array, Array]:
     """A summary's `n_zeros`, `twins` and `lengths`."""
-    xp, is_zero = namespace(table), table == 0
+    xp = namespace(table)
+    is_zero = table == 0
     if xp.count_nonzero(is_zero) == xp.count_nonzero(diagonal == 0):
         return xp.zeros_like(numbers), numbers, xp.zeros_like(diagonal)
     is_zero &= columns[:, None] != numbers
@@ -136,19 +145,24 @@ def _check_symmetry(blocks: Shards, numbers: Shards, summary: _Summary, disagree
 
     def cross(block: Block, mine: Array) -> tuple[np.ndarray, np.ndarray, float]:
         """The block's part of the suspects' rows and of their columns, and the asymmetry that its type explains."""
-        xp, here = block.xp, from_host(np.flatnonzero(np.isin(to_host(mine), suspects)), mine)
+        xp = block.xp
+        here = from_host(np.flatnonzero(np.isin(to_host(mine), suspects)), mine)
         columns = as_float64(xp.take(block.data, from_host(suspects, mine), axis=1))
         is_half = xp.isdtype(block.data.dtype, "real floating") and xp.finfo(block.data.dtype).bits == 16
         in_block = columns if block.picks is None else take(columns, block.picks)
         return to_host(as_float64(block.stored(here))), to_host(in_block), _HALF_ASYMMETRY if is_half else _ASYMMETRY
 
     in_rows, in_columns, tolerances = zip(*blocks.collect(cross, numbers), strict=True)
-    there, back, tolerance = np.concatenate(in_rows)[:, summary.numbers], np.concatenate(in_columns).T, max(tolerances)
+    there = np.concatenate(in_rows)[:, summary.numbers]
+    back = np.concatenate(in_columns).T
+    tolerance = max(tolerances)
     # Distances that came from products were rounded as squares, so small ones may differ by more.
-    larger, usual = np.maximum(there, back), np.median(there, axis=1, keepdims=True)
+    larger = np.maximum(there, back)
+    usual = np.median(there, axis=1, keepdims=True)
     allowed = tolerance * larger + _ASYMMETRY * usual * (usual / larger)
     for suspect, other in np.argwhere(np.abs(there - back) > np.nan_to_num(allowed))[:1]:
-        i, j = suspects[suspect], summary.numbers[other]
+        i = suspects[suspect]
+        j = summary.numbers[other]
         raise ValueError(
             f"Precomputed distances must be symmetric, but X[{i}, {j}] is {there[suspect, other]:.7g} and "
             f"X[{j}, {i}] is {back[suspect, other]:.7g}. If X is half a matrix, pass X + X.T. If it is a neighbour "
@@ -158,7 +172,8 @@ def _check_symmetry(blocks: Shards, numbers: Shards, summary: _Summary, disagree
 
 def _check_zeros(summary: _Summary) -> None:
     """In a neighbour graph that was made dense, 0 stands for a distance that is unknown."""
-    n, twins = len(summary.numbers), np.searchsorted(summary.numbers, summary.twins)
+    n = len(summary.numbers)
+    twins = np.searchsorted(summary.numbers, summary.twins)
     differences = np.sqrt(np.mean((summary.fingerprints - summary.fingerprints[twins]) ** 2, axis=1))
     is_unlike = differences > _UNLIKE * np.maximum(summary.lengths, summary.lengths[twins])
     missing = summary.n_zeros * is_unlike / n

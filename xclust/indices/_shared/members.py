@@ -34,9 +34,11 @@ class Members:
     """The rows of a clustering, sorted by cluster within each block, to be paired with the rows `queries`."""
 
     def __init__(self, clustering: Clustering, queries: Rows | None = None, rows: Rows | None = None) -> None:
-        self.clustering, self.rows = clustering, clustering.rows if rows is None else rows
+        self.clustering = clustering
+        self.rows = clustering.rows if rows is None else rows
         self.queries = self.rows if queries is None else queries
-        self.budget, self.orders = memory_budget(self.rows.like), clustering.runs.map(lambda runs: runs.index)
+        self.budget = memory_budget(self.rows.like)
+        self.orders = clustering.runs.map(lambda runs: runs.index)
         self.are_queries = self.queries is self.rows and len(self.orders) == 1  # and lie in one block
         self.kept: dict[tuple[int, int], Shards] = {}  # the last batch that was gathered whole
 
@@ -73,7 +75,8 @@ class Batch:
     """Consecutive clusters whose members fit in memory together, or one cluster that comes in several parts."""
 
     def __init__(self, members: Members, clusters: slice) -> None:
-        self.members, self.clusters = members, clusters
+        self.members = members
+        self.clusters = clusters
         self.sizes = members.clustering.labels.sizes[clusters]
         self.centroids = members.clustering.centroids[clusters, :]
         self.n_parts = -(-int(self.sizes.sum()) // members.capacity)
@@ -81,7 +84,8 @@ class Batch:
     @property
     def is_mirrored(self) -> bool:
         """Whether the engine would measure all pairs of this batch and the queries in about half the time."""
-        members, thresholds = self.members, self.members.rows.engine.thresholds
+        members = self.members
+        thresholds = self.members.rows.engine.thresholds
         is_whole = members.are_queries and self.n_parts == 1 and len(self.sizes) == members.clustering.k
         is_large = (
             self.sizes.min() >= thresholds.mirrored_rows and members.rows.n_features >= thresholds.mirrored_columns
@@ -90,12 +94,14 @@ class Batch:
 
     def own(self, codes: Shards) -> Shards:
         """Masks over (cluster of the batch, row) that are true for each cluster's own rows."""
-        first, k = self.clusters.start, len(self.sizes)
+        first = self.clusters.start
+        k = len(self.sizes)
         return codes.map(lambda part: part == first + arange(k, part)[:, None])
 
     def own_pairs(self) -> Shards:
         """Each member, paired with its own cluster."""
-        clustering, span = self.members.clustering, self.clusters
+        clustering = self.members.clustering
+        span = self.clusters
 
         def pair(runs: Runs, codes: Array, bounds: np.ndarray) -> Pairs:
             rows = runs.index[int(bounds[0]) : int(bounds[-1])]
@@ -112,7 +118,8 @@ class Batch:
 
     def all_pairs(self) -> Iterator[tuple[slice, Shards]]:
         """Spans of the batch's clusters, each with the `Pairs` of those clusters and every query."""
-        queries, k = self.members.queries, len(self.sizes)
+        queries = self.members.queries
+        k = len(self.sizes)
         for span in self._spans(np.full(k, len(queries))):
             yield (
                 span,
@@ -124,7 +131,8 @@ class Batch:
 
     def reduce(self, pairs: Shards, how: Reduction, p: float = 2) -> Shards:
         """The engine's `reduce_distances` over all parts."""
-        queries, is_listed = self.members.queries, pairs.reduce(lambda listed: listed.counts) > 0
+        queries = self.members.queries
+        is_listed = pairs.reduce(lambda listed: listed.counts) > 0
         parts = self.parts(is_listed if self.sizes @ is_listed <= _FEW_MEMBERS * self.sizes.sum() else None)
         values = (
             queries.blocks.map(reduce_distances, pairs, next(parts), how, p) for _ in _tracked(range(self.n_parts))
@@ -134,7 +142,8 @@ class Batch:
 
     def parts(self, wanted: np.ndarray | None = None) -> Iterator[Shards]:
         """The members as `Groups`, one group for each cluster, in single shards. Those not `wanted` may be empty."""
-        kept, key = self.members.kept, (self.clusters.start, self.clusters.stop)
+        kept = self.members.kept
+        key = (self.clusters.start, self.clusters.stop)
         if key not in kept:
             kept.clear()
             if self.n_parts > 1 or wanted is not None:
@@ -143,15 +152,18 @@ class Batch:
         return iter([kept[key]])
 
     def _gather(self, number: int, wanted: np.ndarray | bool) -> Shards:
-        members, clusters = self.members, self.clusters
+        members = self.members
+        clusters = self.clusters
         bounds = members.bounds[:, clusters.start : clusters.stop + 1]
-        first, last = bounds[:, :1], bounds[:, -1:]
+        first = bounds[:, :1]
+        last = bounds[:, -1:]
         before = np.cumsum(last - first, axis=0) - (last - first)  # members in earlier blocks
         low, high = (np.clip(first + part * members.capacity - before, first, last) for part in (number, number + 1))
         bounds = np.clip(bounds, low, high)
         sizes = np.diff(bounds) * wanted
         blocks = np.flatnonzero(sizes.any(axis=1)).tolist() or [0]
-        weights, centers = members.rows.weights.values, members.centers[clusters, :]
+        weights = members.rows.weights.values
+        centers = members.centers[clusters, :]
         per_block = weights and weights.select(blocks), members.orders.select(blocks)
         pieces = members.rows.blocks.select(blocks).map(
             _extract, *per_block, Local(bounds[blocks, :-1]), Local(sizes[blocks]), centers
@@ -184,14 +196,16 @@ def _extract(
     block: Block, weights: Array | None, order: Array, starts: np.ndarray, sizes: np.ndarray, centers: Array
 ) -> _Piece:
     """The members at `sizes` positions of the order from each of the `starts`."""
-    owners, index = from_host(np.repeat(np.arange(len(sizes)), sizes), order), take(order, _runs(starts, sizes, order))
+    owners = from_host(np.repeat(np.arange(len(sizes)), sizes), order)
+    index = take(order, _runs(starts, sizes, order))
     offsets, norms = block.engine.gather_offsets(block, index, centers, owners)
     return _Piece(offsets, norms, index, None if weights is None else take(weights, index))
 
 
 def _runs(starts: np.ndarray, lengths: np.ndarray, like: Array) -> Array | slice:
     """The positions in consecutive runs."""
-    gaps, total = starts - (np.cumsum(lengths) - lengths), int(lengths.sum())
+    gaps = starts - (np.cumsum(lengths) - lengths)
+    total = int(lengths.sum())
     if np.all(gaps == gaps[0]):
         return slice(int(gaps[0]), int(gaps[0]) + total)
     return from_host(np.repeat(gaps, lengths) + np.arange(total), like)
@@ -211,7 +225,8 @@ def _combine(pieces: list[_Piece], sizes: np.ndarray, centers: Array, in_queries
 
 def _interleave(parts: list[Array], starts: np.ndarray, sizes: np.ndarray) -> Array:
     """Filled part by part, since joining and sorting them would take a third copy."""
-    like, positions = parts[0], arange(int(sizes.sum()), parts[0])
+    like = parts[0]
+    positions = arange(int(sizes.sum()), parts[0])
     whole = namespace(like).empty((positions.shape[0], *like.shape[1:]), dtype=like.dtype, device=like.device)
     for part, its_starts, its_sizes in zip(parts, starts, sizes, strict=True):
         whole = put(whole, take(positions, _runs(its_starts, its_sizes, like)), part)

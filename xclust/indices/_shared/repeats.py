@@ -21,7 +21,8 @@ class _Repeats:
 
 def reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float = 2) -> Array:
     """The engine's `reduce_distances`, once for each distinct row where many repeat."""
-    engine, repeats = block.engine, block.copies[_Repeats]
+    engine = block.engine
+    repeats = block.copies[_Repeats]
     if not repeats.is_known and pairs.counts @ groups.sizes > engine.thresholds.repeats_work * len(block):
         repeats.firsts = _first_equal_rows(block)
         repeats.is_known = True
@@ -36,7 +37,8 @@ def _first_equal_rows(block: Block) -> Array | None:
 
     Sorting by the distance to a point in general position brings equal rows together.
     """
-    xp, n = block.xp, len(block)
+    xp = block.xp
+    n = len(block)
     point = from_host(np.random.default_rng(0).normal(size=(1, block.n_features)), block.norms)
     keys = block.engine.squared_residuals(block, point * xp.sqrt(xp.mean(block.norms)), full(n, 0, point, xp.int64))
     order = xp.argsort(keys)
@@ -57,7 +59,8 @@ def _first_equal_rows(block: Block) -> Array | None:
 
 def _without_repeats(pairs: Pairs, firsts: Array) -> tuple[Pairs, Array]:
     """The distinct pairs once every row stands for its first equal, and the position of each pair among those."""
-    xp, n = namespace(firsts), firsts.shape[0]
+    xp = namespace(firsts)
+    n = firsts.shape[0]
     cells = pairs.groups * n + take(firsts, pairs.rows)
     order = xp.argsort(cells, stable=False)
     cells = take(cells, order)

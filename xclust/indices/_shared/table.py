@@ -14,7 +14,8 @@ _CANCELLED = 2.0**-18  # of a squared length: a square below this has lost too m
 
 
 def fits_a_table(clustering: Clustering, p: float = 2) -> bool:
-    n, rows = clustering.n, clustering.rows
+    n = clustering.n
+    rows = clustering.rows
     thresholds = rows.engine.thresholds
     is_few = n <= (thresholds.table_rows if p == 2 else thresholds.manhattan_table_rows) and len(rows.blocks) == 1
     return is_few and _CELL_BYTES * n * (n + 2 * rows.n_features) <= memory_budget(rows.like)
@@ -33,7 +34,9 @@ def distance_table(clustering: Clustering, queries: Rows, p: float = 2) -> Shard
 
 def _among_themselves(rows: Array) -> Array:
     """By one symmetric product and with no copy of the rows, unless two of them are close."""
-    xp, n, norms = namespace(rows), rows.shape[0], squared_norms(rows)
+    xp = namespace(rows)
+    n = rows.shape[0]
+    norms = squared_norms(rows)
     squares = matmul(rows, rows.mT)
     squares *= -2
     squares += norms[:, None]

@@ -35,13 +35,15 @@ class AllPairs:
     """A clustering's pairs of rows. Where rows have weights, the numbers of pairs are those of repeated rows."""
 
     def __init__(self, clustering: Clustering, metric: str) -> None:
-        self.rows, self.codes = clustering.rows, clustering.labels.codes
+        self.rows = clustering.rows
+        self.codes = clustering.labels.codes
         self.metric = "euclidean" if metric in UNIT_METRICS else metric
         self.floor = math.sqrt(clustering.noise_floor)
         sizes = clustering.host_cluster_weights
         self.n_within = float(sizes @ (sizes - 1)) / 2
         self.n_between = float(sizes[1:] @ np.cumsum(sizes)[:-1])
-        self.n_pairs, self.n_distances = self.n_within + self.n_between, math.comb(clustering.n, 2)
+        self.n_pairs = self.n_within + self.n_between
+        self.n_distances = math.comb(clustering.n, 2)
         weights = clustering.weights
         self.n_copies = 0.0 if weights is None else clustering.total(weights.map(lambda part: (part - 1) / 2))
 
@@ -50,7 +52,8 @@ class AllPairs:
         self._parts = fitting_parts(self.rows, budget // 8)
         self._whole = None
         if metric == "precomputed" or len(self._parts) == 1:
-            self._parts, self._whole = [range(len(self.rows.blocks))], as_one_block(clustering, "An index of all pairs")
+            self._parts = [range(len(self.rows.blocks))]
+            self._whole = as_one_block(clustering, "An index of all pairs")
         longest = max(self._parts, key=self._length)
         sample, self._origin = self._blocks(longest).reduce(_sample, self.metric)
         self.query = self._first_query(sample)
@@ -71,8 +74,10 @@ class AllPairs:
     @property
     def deviation(self) -> float:
         """The standard deviation of all distances. The copies of a row that has a weight are at distance 0."""
-        sums, middle = self.survey.sums, self.query.middle
-        squares, offset = sums.squares + self.n_copies * middle**2, (sums.within + sums.between) / self.n_pairs - middle
+        sums = self.survey.sums
+        middle = self.query.middle
+        squares = sums.squares + self.n_copies * middle**2
+        offset = (sums.within + sums.between) / self.n_pairs - middle
         return math.sqrt(max(squares / self.n_pairs - offset**2, 0.0))
 
     @property
@@ -111,7 +116,8 @@ class AllPairs:
 
     def _tallies(self, query: Query, in_float64: bool) -> Iterator[Tally]:
         parts = [part for part in self._parts if self._length(part)]
-        begin, n_done = steps(len(parts) * (len(parts) + 1) // 2), 0
+        begin = steps(len(parts) * (len(parts) + 1) // 2)
+        n_done = 0
         for number, part in enumerate(parts):
             side = self._side(part, in_float64)
             for other in parts[number:]:
@@ -126,7 +132,8 @@ class AllPairs:
         return gather(self.rows, part) if self._whole is None else self._whole
 
     def _side(self, part: range, in_float64: bool) -> Shards:
-        codes, weights = self.codes.select(part).pool(join), self.rows.weights.values
+        codes = self.codes.select(part).pool(join)
+        weights = self.rows.weights.values
         weights = None if weights is None else weights.select(part).pool(join)
         return self._blocks(part).map(_marked, codes, weights, self._origin if in_float64 else None, in_float64)
 
@@ -134,8 +141,10 @@ class AllPairs:
         """A grid around the sampled distances, with sums about the two ranks that the C-index needs."""
         share = self.n_within / self.n_pairs
         bottom, top, low, middle, high = np.quantile(sample, [_TAIL, 1 - _TAIL, share, 0.5, 1 - share]).tolist()
-        bottom, top = min(bottom, low, high), max(top, low, high)
-        first, last = max(0.0, bottom - (top - bottom)), (top + (top - bottom) / 4) * _OFF_ROUND
+        bottom = min(bottom, low, high)
+        top = max(top, low, high)
+        first = max(0.0, bottom - (top - bottom))
+        last = (top + (top - bottom) / 4) * _OFF_ROUND
         step = max((last - first) / self.n_bins, _FLOAT32_STEP * last) or 1.0
         grid = Grid(first - step / _OFF_ROUND, step, self.n_bins)
         return Query(self.metric, grid, grid.edge_near(low), middle, grid.edge_near(high))
@@ -160,7 +169,8 @@ def _sample(block: Block, metric: str) -> tuple[np.ndarray, Array | None]:
     """
     count = min(len(block), _SAMPLED_ROWS, max(2, tile_bytes(block.data) // (8 * block.n_features)))
     index = np.random.default_rng(0).choice(len(block), count, replace=False)
-    few, rows = replace(block.subset(from_host(index, block.norms)), dtype=block.xp.float64), slice(0, count)
+    few = replace(block.subset(from_host(index, block.norms)), dtype=block.xp.float64)
+    rows = slice(0, count)
     table = to_host(distance_table(few, rows, few, rows, metric))
     sample = table[np.triu_indices(count, 1 if count > 1 else 0)]
     if block.origin is None or block.scale is not None or block.has_long_integers:

@@ -47,19 +47,27 @@ def _gap(pairs: AllPairs, query: Query, tally: Tally, is_upper: bool) -> _Gap:
     The pass has summed that for one t. Its slope is W less the number of distances below t, which the histogram gives
     at every edge, and so it can be followed to the top. S_max is the mirror image.
     """
-    grid, sums, (within, between) = query.bins, tally.sums, tally.counts
+    grid = query.bins
+    sums = tally.sums
+    (within, between) = tally.counts
     assert isinstance(grid, Grid)
-    within_bins, between_bins = np.flatnonzero(within > 0), np.flatnonzero(between > 0)
+    within_bins = np.flatnonzero(within > 0)
+    between_bins = np.flatnonzero(between > 0)
     nearer, farther = (between_bins, within_bins) if is_upper else (within_bins, between_bins)
     if nearer[-1] < farther[0]:  # the pairs within clusters are the extreme ones
         return _Gap(is_upper, 0.0, 0.0, None)
 
     if is_upper:
-        rank, pivot, value = pairs.n_between, query.high, pairs.n_within * query.high + sums.excess - sums.within
+        rank = pairs.n_between
+        pivot = query.high
+        value = pairs.n_within * query.high + sums.excess - sums.within
     else:
-        rank, pivot, value = pairs.n_within, query.low, sums.within - pairs.n_within * query.low + sums.shortfall
+        rank = pairs.n_within
+        pivot = query.low
+        value = sums.within - pairs.n_within * query.low + sums.shortfall
     below = np.cumsum(within + between)[:-1]
-    start, end = round((pivot - grid.low) / grid.step), int(np.searchsorted(below, int(rank)))
+    start = round((pivot - grid.low) / grid.step)
+    end = int(np.searchsorted(below, int(rank)))
     slopes = np.abs(rank - (below[start:end] if start < end else below[end : start + 1]))
     first_slope = abs(rank - below[start])
     value -= grid.step * (slopes.sum() - first_slope / 2)  # by trapezoids
@@ -105,8 +113,10 @@ def count_orders(pairs: AllPairs) -> Orders:
 
     The other bins are cut finer in further passes, until they hold too few of the combinations to matter.
     """
-    tolerance, (within, between) = _tolerance(pairs), pairs.survey.counts.astype(np.float64)
-    concordant, unknown = float(np.cumsum(within)[:-1] @ between[1:]), float(within @ between)
+    tolerance = _tolerance(pairs)
+    (within, between) = pairs.survey.counts.astype(np.float64)
+    concordant = float(np.cumsum(within)[:-1] @ between[1:])
+    unknown = float(within @ between)
     orders = Orders(concordant, max(pairs.n_within * pairs.n_between - concordant - unknown, 0.0), unknown)
     if orders.unknown <= tolerance * orders.known:
         return orders
@@ -127,12 +137,14 @@ def _cut(bins: _Bins, pairs: AllPairs) -> tuple[np.ndarray, np.ndarray]:
     """Edges that cut the bins in geometric steps, the fuller ones finer. With them each new bin's old one, or -1."""
     needs = np.sqrt(bins.within * bins.between)
     n_edges = 3 + (needs / needs.sum() * (pairs.n_bins - 3 * len(needs))).astype(np.int64)
-    owners, starts = np.repeat(np.arange(len(needs)), n_edges), np.cumsum(n_edges) - n_edges
+    owners = np.repeat(np.arange(len(needs)), n_edges)
+    starts = np.cumsum(n_edges) - n_edges
     lows = np.maximum(bins.least, np.maximum(_DEEPEST_CUT * bins.greatest, pairs.floor))
     shares = (np.arange(len(owners)) - starts[owners] - _OFF_CENTER) / (n_edges - 2)[owners]
     edges = lows[owners] + lows[owners] * np.expm1(shares * np.log1p((bins.greatest - lows) / lows)[owners])
     edges = np.minimum(edges, bins.greatest[owners])
-    edges[starts], edges[starts + n_edges - 1] = bins.least, np.nextafter(bins.greatest, np.inf)
+    edges[starts] = bins.least
+    edges[starts + n_edges - 1] = np.nextafter(bins.greatest, np.inf)
     owners[starts] = -1  # the bin below a first edge
     return edges, np.append(owners, -1)
 
@@ -141,11 +153,14 @@ def _sort_further(pairs: AllPairs, edges: np.ndarray, owners: np.ndarray, orders
     """A pass that orders the bins which have the same owner. Returns those of them that may need another."""
     tally = pairs.tally(Query(pairs.metric, edges))
     filled = np.flatnonzero((owners >= 0) & (tally.extremes[1] >= 0))
-    owners, (within, between), (negated, greatest) = owners[filled], tally.counts[:, filled], tally.extremes[:, filled]
+    owners = owners[filled]
+    (within, between) = tally.counts[:, filled]
+    (negated, greatest) = tally.extremes[:, filled]
     bins = _Bins(-negated, greatest, within.astype(float), between.astype(float))
 
     before = np.concatenate([[0], np.cumsum(between)])
-    first, stop = np.searchsorted(owners, owners), np.searchsorted(owners, owners, side="right")
+    first = np.searchsorted(owners, owners)
+    stop = np.searchsorted(owners, owners, side="right")
     concordant = orders.concordant + float(bins.within @ (before[stop] - before[1:]))
     discordant = orders.discordant + float(bins.within @ (before[:-1] - before[first]))
 

@@ -26,10 +26,15 @@ class Dendrogram(NamedTuple):
         edges = edges.at(np.argsort(edges.weights))
         leaders, joiners, sizes_before = _merge_in_order(edges, n)
         is_merge = sizes_before > 0
-        heights, offsets = np.zeros(n), np.zeros(n, np.int64)  # of each branch, in the one that it joins
-        heights[joiners[is_merge]], offsets[joiners[is_merge]] = edges.weights[is_merge], sizes_before[is_merge]
+        # Of each branch, in the one that it joins.
+        heights = np.zeros(n)
+        offsets = np.zeros(n, np.int64)
+        heights[joiners[is_merge]] = edges.weights[is_merge]
+        offsets[joiners[is_merge]] = sizes_before[is_merge]
 
-        places, depths, above = np.zeros(n, np.int64), np.zeros(n, np.int8), np.arange(n)
+        places = np.zeros(n, np.int64)
+        depths = np.zeros(n, np.int8)
+        above = np.arange(n)
         while (step := offsets[above]).any():
             places += step
             depths += step > 0
@@ -44,8 +49,12 @@ def _merge_in_order(edges: Edges, n: int) -> tuple[np.ndarray, np.ndarray, np.nd
 
     With that, for each edge, the row that joins a branch and that branch's size until then (0 if it closes a cycle).
     """
-    links, (joiners, sizes) = np.full(n, -1, np.int32), np.zeros((2, len(edges.weights)), np.int64)
-    link, joiner, size = links.data, joiners.data, sizes.data  # Python indexes these views faster than arrays
+    links = np.full(n, -1, np.int32)
+    (joiners, sizes) = np.zeros((2, len(edges.weights)), np.int64)
+    # Python indexes these views faster than arrays.
+    link = links.data
+    joiner = joiners.data
+    size = sizes.data
     for edge, (a, b) in enumerate(zip(edges.sources.data, edges.targets.data, strict=True)):
         while link[a] >= 0:  # until a row joins another, its link is minus the size of its branch
             a = link[a]
@@ -54,7 +63,8 @@ def _merge_in_order(edges: Edges, n: int) -> tuple[np.ndarray, np.ndarray, np.nd
         if a != b:
             if link[a] > link[b]:
                 a, b = b, a
-            joiner[edge], size[edge] = b, -link[a]
+            joiner[edge] = b
+            size[edge] = -link[a]
             link[a] += link[b]
             link[b] = a
     return np.where(links < 0, np.arange(n), links), joiners, sizes
@@ -62,17 +72,21 @@ def _merge_in_order(edges: Edges, n: int) -> tuple[np.ndarray, np.ndarray, np.nd
 
 def mean_distances(tree: Dendrogram, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's mean distance to its own cluster, itself included, and the least to another. Code -1 is no cluster."""
-    own, other = np.zeros(len(codes)), np.full(len(codes), np.inf)
+    own = np.zeros(len(codes))
+    other = np.full(len(codes), np.inf)
     places = np.argsort(codes[tree.rows], kind="stable")[np.count_nonzero(codes < 0) :]
-    sizes, outside = np.bincount(codes[codes >= 0]), np.zeros(len(places))
+    sizes = np.bincount(codes[codes >= 0])
+    outside = np.zeros(len(places))
 
     def descend(depth: int, places: np.ndarray, outside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Measure within the branches at one depth. Returns the members that lie deeper, with their new sums."""
         level = _Level(tree, depth, places, codes[tree.rows[places]], sizes, outside)
         nearest, least, second = _two_nearest(level)
-        rows, parts = tree.rows[places], level.parts
+        rows = tree.rows[places]
+        parts = level.parts
         other[rows] = np.minimum(other[rows], np.where(nearest[parts] == codes[rows], second[parts], least[parts]))
-        outside, leads = level.sums_outside_parts(), tree.depths[places] == depth
+        outside = level.sums_outside_parts()
+        leads = tree.depths[places] == depth
         own[rows[leads]] = outside[leads] / sizes[codes[rows[leads]]]
         return places[~leads], outside[~leads]
 
@@ -107,12 +121,15 @@ class _Level:
         self.parts = (np.cumsum(starts_part) - 1)[places]  # of the members
         self.keys = codes * len(self.heights) + self.parts  # ascending
 
-        leaders, branches = _run_bounds(np.cumsum(is_leader)), (np.cumsum(is_leader) - 1)[self.parts]
+        leaders = _run_bounds(np.cumsum(is_leader))
+        branches = (np.cumsum(is_leader) - 1)[self.parts]
         bounds = _run_bounds(codes * len(self.heights) + branches)
         self.groups = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))  # of the members
         self.later_sums = np.append(_sums_to_the_end(self.heights[self.parts], self.groups), 0.0)
 
-        self.starts, self.stops = bounds[:-1], bounds[1:]  # of the groups, like all that follows
+        # Of the groups, like all that follows.
+        self.starts = bounds[:-1]
+        self.stops = bounds[1:]
         self.codes, self.outside = codes[self.starts], outside[self.starts]
         self.sizes = sizes[self.codes]
         self.first_parts, self.last_parts = leaders[branches[self.starts]], leaders[branches[self.starts] + 1] - 1
@@ -132,7 +149,8 @@ class _Level:
     def sums_outside_parts(self) -> np.ndarray:
         """Each member's sum of distances to the rows of its cluster that lie outside its part."""
         bounds = _run_bounds(self.keys)
-        starts, groups = bounds[:-1], self.groups[bounds[:-1]]
+        starts = bounds[:-1]
+        groups = self.groups[bounds[:-1]]
         sums = (starts - self.starts[groups]) * self.heights[self.parts[starts]] + self._sums_from(bounds[1:], groups)
         return np.repeat(sums, np.diff(bounds))
 
@@ -145,10 +163,12 @@ def _two_nearest(level: _Level) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """
     nearest, least, second = np.full(len(level.heights), -1), *np.full((2, len(level.heights)), np.inf)
     groups = np.argsort(level.first_parts, kind="stable")
-    first, last = level.first_parts[groups], level.last_parts[groups]
+    first = level.first_parts[groups]
+    last = level.last_parts[groups]
     while len(groups):
         bounds = _run_bounds(first)
-        parts, counts = first[bounds[:-1]], np.diff(bounds)
+        parts = first[bounds[:-1]]
+        counts = np.diff(bounds)
         slopes, intercepts = level.line(groups, first)
         means = slopes * level.heights[first] + intercepts
         winners, least[parts] = _least_of_runs(means, bounds)
@@ -158,7 +178,8 @@ def _two_nearest(level: _Level) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
         stays = np.zeros(len(groups), bool)
         if (crowded := np.flatnonzero(counts > 2)).size:
-            ceilings, ends = np.zeros(len(parts)), last[bounds[crowded]]
+            ceilings = np.zeros(len(parts))
+            ends = last[bounds[crowded]]
             for best in winners, runners_up:
                 slope, intercept = level.line(groups[best[crowded]], ends)
                 ceilings[crowded] = np.maximum(ceilings[crowded], slope * level.heights[ends] + intercept)
@@ -166,9 +187,11 @@ def _two_nearest(level: _Level) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         stays[winners] = stays[runners_up] = True
 
         middle = (first + last + 1) // 2
-        lower, upper = np.flatnonzero(stays & (first < middle)), np.flatnonzero(stays & (middle < last))
+        lower = np.flatnonzero(stays & (first < middle))
+        upper = np.flatnonzero(stays & (middle < last))
         groups = np.append(groups[lower], groups[upper])
-        first, last = np.append(first[lower], middle[upper]) + 1, np.append(middle[lower], last[upper])
+        first = np.append(first[lower], middle[upper]) + 1
+        last = np.append(middle[lower], last[upper])
     return nearest, least, second
 
 
@@ -186,7 +209,8 @@ def _least_of_runs(values: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, 
 
 def _sums_to_the_end(values: np.ndarray, runs: np.ndarray) -> np.ndarray:
     """From each value to the last of its run. In one cumulative sum, large runs would drown small ones."""
-    sums, reach = values.copy(), 1
+    sums = values.copy()
+    reach = 1
     while (is_inside := runs[reach:] == runs[:-reach]).any():
         sums[:-reach] += sums[reach:] * is_inside
         reach *= 2

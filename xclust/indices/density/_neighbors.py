@@ -23,8 +23,11 @@ class Space:
 
     def __init__(self, block: Block, metric: str, floor: float) -> None:
         """Distances up to `floor` count as equal to it."""
-        self.block, self.metric, self.floor = block, metric, floor
-        self.n, self.budget = len(block), memory_budget(block.data)
+        self.block = block
+        self.metric = metric
+        self.floor = floor
+        self.n = len(block)
+        self.budget = memory_budget(block.data)
         width = block.n_features
         has_room = width <= _ALWAYS_SORTED or 32 * self.n * width <= self.budget
         has_boxes = metric != "precomputed" and width <= block.engine.thresholds.box_columns and has_room
@@ -69,7 +72,8 @@ def search_metric(metric: str) -> str:
 
 def space_of(clustering: Clustering, metric: str, index: str) -> Shards:
     """A single shard, with the `Space` of the clustering's rows."""
-    spaces, metric = clustering.rows.findings[_Known].spaces, search_metric(metric)
+    spaces = clustering.rows.findings[_Known].spaces
+    metric = search_metric(metric)
     if metric not in spaces:
         spaces[metric] = as_one_block(clustering, index).map(Space, metric, clustering.noise_floor)
     return spaces[metric]

@@ -35,7 +35,9 @@ def spanning_tree(space: Space, min_points: int) -> tuple[np.ndarray, Edges]:
     begin(0)
     cores, listed, unlisted = _list_edges(space, min_points)
     begin(1)
-    components, n_components, chosen = np.arange(space.n), space.n, []
+    components = np.arange(space.n)
+    n_components = space.n
+    chosen = []
     begin = steps(space.n.bit_length())
     while n_components > 1:
         begin(space.n.bit_length() - n_components.bit_length())
@@ -49,7 +51,9 @@ def spanning_tree(space: Space, min_points: int) -> tuple[np.ndarray, Edges]:
 def _list_edges(space: Space, min_points: int) -> tuple[np.ndarray, Edges, np.ndarray]:
     """The core distances, the edges to each row's nearest rows, and a lower bound on each row's unlisted edges."""
     n_listed = max(1, min(_LISTED if space.boxes is None else _LISTED_WITH_BOXES, space.room, space.n - 1))
-    cores, unlisted, parts = np.full(space.n, space.floor), np.empty(space.n), []
+    cores = np.full(space.n, space.floor)
+    unlisted = np.empty(space.n)
+    parts = []
     for rows, found in space.neighbors(max(n_listed, min_points - 1)):
         if min_points > 1:  # the row itself is the first
             cores[rows] = found.distances[:, min_points - 2]
@@ -86,8 +90,10 @@ def _search_again(
 
 
 def _lightest_edges(edges: Edges, components: np.ndarray) -> Edges:
-    least, owners = _least_weights(edges, components), components[edges.sources]
-    winners, choices = np.flatnonzero(edges.weights == least[owners]), np.full(len(least), -1)
+    least = _least_weights(edges, components)
+    owners = components[edges.sources]
+    winners = np.flatnonzero(edges.weights == least[owners])
+    choices = np.full(len(least), -1)
     choices[owners[winners]] = winners  # one of any that tie
     return edges.at(choices[choices >= 0])
 

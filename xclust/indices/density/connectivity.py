@@ -39,7 +39,8 @@ def connectivity_score(
     >>> xclust.connectivity_score([[0], [1], [3], [10], [11]], [0, 0, 0, 1, 1], n_neighbors=2)
     1.0
     """
-    metric, n_neighbors = check_metric(metric), check_count("n_neighbors", n_neighbors)
+    metric = check_metric(metric)
+    n_neighbors = check_count("n_neighbors", n_neighbors)
     with open_clustering(X, labels, metric, noise_label, Job(has_pairs=True)) as clustering:
         return connectivity(clustering, metric, n_neighbors)
 

@@ -54,7 +54,8 @@ def disco_score(
     >>> round(xclust.disco_score(X, [0, 0, 0, 1, 1, 1, -1], min_points=2, noise_label=-1), 3)
     0.886
     """
-    metric, min_points = check_metric(metric), check_count("min_points", min_points)
+    metric = check_metric(metric)
+    min_points = check_count("min_points", min_points)
     source = open_source(X, is_distances=metric == "precomputed")
     with source.layout.place.active():
         encoded = encode_labels(read_labels(labels, "labels", noise_label), source.layout)

@@ -32,7 +32,8 @@ def closest_pair(members: Members) -> float:
     Two rows are as far apart as their distances to the plane midway between their centroids add up to, or more. So one
     row of the closest pair lies within half that pair's distance of the plane.
     """
-    clustering, codes = members.clustering, members.clustering.labels.codes
+    clustering = members.clustering
+    codes = members.clustering.labels.codes
 
     def candidates(batch: Batch) -> Shards:
         gaps = _gap_ceilings(clustering.rows.engine, batch.centroids, clustering.centroids)
@@ -44,7 +45,8 @@ def closest_pair(members: Members) -> float:
 
 def _gap_ceilings(engine: Engine, some: Array, centroids: Array) -> Array:
     """Upper bounds on the distances from some centroids to all."""
-    xp, block = namespace(some), engine.as_block(centroids)
+    xp = namespace(some)
+    block = engine.as_block(centroids)
     shortfalls = 2 * product_error(block.n_features, xp.float64, xp) * (squared_norms(some)[:, None] + block.norms)
     return xp.sqrt(engine.square_floors(block, slice(0, len(block)), some) + shortfalls)
 
@@ -53,7 +55,8 @@ def _near_planes(
     block: Block, codes: Array, residuals: Array, is_own: Array, centroids: Array, gaps: Array
 ) -> Candidates:
     """Twice a row's distance to a plane is (|x - other centroid|^2 - |x - own centroid|^2) / the centroids' gap."""
-    xp, gaps = block.xp, cast(gaps, block.dtype)
+    xp = block.xp
+    gaps = cast(gaps, block.dtype)
 
     def twice_margins(tile: slice) -> Array:
         lead = block.engine.square_floors(block, tile, centroids) - cast(residuals[tile], block.dtype)
@@ -70,8 +73,12 @@ def least_linkage(members: Members, how: Reduction) -> float:
     The mean is at least the distance of their centroids, and the greatest at least the root of the mean square.
     """
     clustering = members.clustering
-    xp, k, codes, weights = clustering.xp, clustering.k, clustering.labels.codes, clustering.cluster_weights
-    combine, numbers = getattr(xp, COMBINE[how]), arange(k, weights)
+    xp = clustering.xp
+    k = clustering.k
+    codes = clustering.labels.codes
+    weights = clustering.cluster_weights
+    combine = getattr(xp, COMBINE[how])
+    numbers = arange(k, weights)
     row_weights = clustering.weights if how == "sum" else None
 
     def candidates(batch: Batch) -> Shards:
@@ -86,8 +93,10 @@ def least_linkage(members: Members, how: Reduction) -> float:
         return reduce_by_label(_weigh_rows(values, pairs, its_weights), links, n_links, how)
 
     def measure(batch: Batch, chosen: Shards) -> Shards:
-        (others, clusters, _), n_links = chosen.only(), len(batch.sizes) * k
-        links, table = clusters * k + others, full(n_links, NEUTRAL[how], batch.centroids)
+        (others, clusters, _) = chosen.only()
+        n_links = len(batch.sizes) * k
+        links = clusters * k + others
+        table = full(n_links, NEUTRAL[how], batch.centroids)
         wanted = xp.reshape(count_labels(links, n_links) > 0, (-1, k))
         for pairs in batch.portions(codes.map(lambda part: take(wanted.mT, part).mT)):
             more = batch.reduce(pairs, how).reduce(by_link, pairs, codes, row_weights, n_links, merge=combine)
@@ -113,13 +122,15 @@ def greatest_diameter(members: Members) -> float:
 
 def greatest_mean_distance(members: Members) -> float:
     """Over the pairs of a cluster's rows, among them those of a row's repeats, which are 0 apart."""
-    clustering, greatest = members.clustering, 0.0
+    clustering = members.clustering
+    greatest = 0.0
 
     def by_cluster(sums: Array, pairs: Pairs, weights: Array | None) -> Array:
         return reduce_by_label(_weigh_rows(sums, pairs, weights), pairs.groups, len(pairs.counts))
 
     for batch in members.batches(cell_bytes=0):
-        pairs, counts = batch.own_pairs(), clustering.cluster_weights[batch.clusters]
+        pairs = batch.own_pairs()
+        counts = clustering.cluster_weights[batch.clusters]
         sums = batch.reduce(pairs, "sum").reduce(by_cluster, pairs, clustering.weights)
         greatest = max(greatest, float(clustering.xp.max(sums / at_least(counts * (counts - 1), 1.0))))
     return greatest

@@ -89,6 +89,7 @@ def _smallest(values: Array) -> float:
 
 def _less_rounding(pairs: Pairs, values: Array, radii: Array, error: float) -> Candidates:
     """Floors on the true values. A row at distance D from a member has |x - centroid|^2 <= 2 D^2 + 2 radius^2."""
-    xp, spread = namespace(values), 3 * error * take(radii, pairs.groups) ** 2
+    xp = namespace(values)
+    spread = 3 * error * take(radii, pairs.groups) ** 2
     nearer = xp.sqrt(at_least((1 - 2 * error) * values**2 - spread, 0.0))
     return Candidates(xp.where(values < 0, -xp.sqrt((1 + 2 * error) * values**2 + spread), nearer), pairs)

@@ -89,7 +89,8 @@ def dunn(clustering: Clustering, *, between: str = "single", within: str = "diam
             [(closest, widest)] = table.collect(_extremes, clustering.labels.codes, clustering.sizes)
         else:
             _log.debug("Dunn's index searches for the %s separation and the %s spread.", between, within)
-            members, begin = Members(clustering), steps(2)
+            members = Members(clustering)
+            begin = steps(2)
             begin(0)
             closest = separation(members)
             begin(1)
@@ -100,6 +101,7 @@ def dunn(clustering: Clustering, *, between: str = "single", within: str = "diam
 
 def _extremes(table: Array, codes: Array, sizes: Array) -> tuple[float, float]:
     """The least distance between clusters, and the greatest within one."""
-    xp, is_own = namespace(table), arange(sizes.shape[0], table)[:, None] == codes
+    xp = namespace(table)
+    is_own = arange(sizes.shape[0], table)[:, None] == codes
     least, greatest = (reduce_runs(table, cast(sizes, xp.int64), how) for how in ("min", "max"))
     return float(xp.min(xp.where(is_own, math.inf, least))), float(xp.max(xp.where(is_own, greatest, 0.0)))

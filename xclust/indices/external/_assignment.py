@@ -26,7 +26,8 @@ def heaviest_matching(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    n_rows, n_columns = rows.max() + 1, columns.max() + 1
+    n_rows = rows.max() + 1
+    n_columns = columns.max() + 1
     if n_rows * n_columns <= _SMALL_AREA:
         return _match_dense(rows, columns, weights)
     graph = coo_array((np.ones(len(rows), bool), (rows, n_rows + columns)), (n_rows + n_columns,) * 2)
@@ -38,7 +39,8 @@ def heaviest_matching(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray
     most_area = np.minimum(n_cells / _LEAST_DENSE_SHARE, min(_MOST_DENSE_AREA, memory_budget(weights) // 32))
     is_dense = (n_cells >= _LEAST_DENSE_CELLS) & (heights * widths <= most_area)
 
-    dense, sparse = np.flatnonzero(is_dense[of_cell]), np.flatnonzero(~is_dense[of_cell])
+    dense = np.flatnonzero(is_dense[of_cell])
+    sparse = np.flatnonzero(~is_dense[of_cell])
     dense = dense[np.argsort(of_cell[dense], kind="stable")]
     parts = [(_match_dense, cells) for cells in np.split(dense, np.cumsum(n_cells[is_dense]))]
     parts.append((_match_sparse, sparse))
@@ -84,7 +86,8 @@ def _most_pairs(rows: np.ndarray, columns: np.ndarray, n_rows: int, n_columns: i
             (np.ones(len(tails), np.int32), (tails.astype(np.int32), heads.astype(np.int32))), (size, size)
         )
 
-    source, sink = n_rows + n_columns, n_rows + n_columns + 1
+    source = n_rows + n_columns
+    sink = n_rows + n_columns + 1
     order = reverse_cuthill_mckee(graph(rows, n_rows + columns, source))
     numbers = np.argsort(order)
     tails = np.concatenate([np.full(n_rows, source), numbers[rows], numbers[n_rows:]])
@@ -106,15 +109,21 @@ class _Matching:
         shape = rows.max() + 1, columns.max() + 1
         order = np.lexsort((-weights, rows))
         starts = np.searchsorted(rows[order], np.arange(shape[0] + 1))
-        self.columns, self.weights = columns[order].data, weights[order].data  # each row's heaviest first
+        # Each row's heaviest first.
+        self.columns = columns[order].data
+        self.weights = weights[order].data
         profits = weights[order[starts[:-1]]]
         is_top = weights == profits[rows]
         matched_rows, matched_columns = _most_pairs(rows[is_top], columns[is_top], *shape)
-        row_of, column_of = np.full(shape[1], _NOBODY), np.full(shape[0], _NOBODY)
-        row_of[matched_columns], column_of[matched_rows] = matched_rows, matched_columns
-        self.starts, self.profits = starts.tolist(), profits.tolist()
+        row_of = np.full(shape[1], _NOBODY)
+        column_of = np.full(shape[0], _NOBODY)
+        row_of[matched_columns] = matched_rows
+        column_of[matched_rows] = matched_columns
+        self.starts = starts.tolist()
+        self.profits = profits.tolist()
         self.prices: list[float] = [0] * shape[1]
-        self.row_of, self.column_of = row_of.tolist(), column_of.tolist()
+        self.row_of = row_of.tolist()
+        self.column_of = column_of.tolist()
 
     def add(self, root: int) -> None:
         """Match a free row, or find that it is best left free."""
@@ -137,25 +146,35 @@ class _Matching:
         A path ends at a free column, or at a row that gives up its profit and goes free. The result is its length, its
         last row and that row's new column; the columns passed, with their distances; and the row before each.
         """
-        starts, prices, row_of = self.starts, self.prices, self.row_of
-        length, end = math.inf, (root, _NOBODY)
+        starts = self.starts
+        prices = self.prices
+        row_of = self.row_of
+        length = math.inf
+        end = (root, _NOBODY)
         distances: dict[int, float] = {}
         reached_from: dict[int, int] = {}
         queue: list[tuple[float, int, int]] = []
         passed: list[tuple[int, float]] = []
-        row, distance, arrivals = root, 0.0, count()  # ties go by arrival, which keeps paths short
+        # Ties go by arrival, which keeps paths short.
+        row = root
+        distance = 0.0
+        arrivals = count()
         while True:
-            budget, cells = distance + self.profits[row], slice(starts[row], starts[row + 1])
+            budget = distance + self.profits[row]
+            cells = slice(starts[row], starts[row + 1])
             if budget < length:
-                length, end = budget, (row, _NOBODY)
+                length = budget
+                end = (row, _NOBODY)
             for column, weight in zip(self.columns[cells], self.weights[cells], strict=True):
                 if budget - weight >= length:
                     break
                 further = max(budget - weight + prices[column], distance)  # rounding can make a slack negative
                 if row_of[column] == _NOBODY:
-                    length, end = further, (row, column)
+                    length = further
+                    end = (row, column)
                 elif further < length and further < distances.get(column, math.inf):
-                    distances[column], reached_from[column] = further, row
+                    distances[column] = further
+                    reached_from[column] = row
                     heapq.heappush(queue, (further, next(arrivals), column))
             while queue and queue[0][0] > distances[queue[0][2]]:  # it was reached again by a shorter path
                 heapq.heappop(queue)

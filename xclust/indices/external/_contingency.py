@@ -47,7 +47,8 @@ class Contingency:
             raise ValueError("labels_true has {} values but labels_pred has {}; they must match.".format(*lengths))
         layout = layout_of(true.vector, pred.vector)
         with layout.place.active():
-            classes, clusters = encode_labels(true, layout, "labels_true"), encode_labels(pred, layout, "labels_pred")
+            classes = encode_labels(true, layout, "labels_true")
+            clusters = encode_labels(pred, layout, "labels_pred")
             weights = weights_beside(clusters, layout, sample_weight)
             return cls.count(classes, clusters, layout.home, weights, are_whole(sample_weight), noise_label)
 
@@ -55,7 +56,8 @@ class Contingency:
     def count(
         cls, classes: Labels, clusters: Labels, home: Place, weights: Weights, is_whole: bool, noise_label: Any
     ) -> "Contingency":
-        n_classes, n_clusters = len(classes.sizes), len(clusters.sizes)
+        n_classes = len(classes.sizes)
+        n_clusters = len(clusters.sizes)
         row_cells = classes.codes.map(lambda true, pred: true * n_clusters + pred, clusters.codes)
         if weights.values is None:
             cells, counts = merge_counts(row_cells.collect(count_distinct))
@@ -115,7 +117,8 @@ class Contingency:
     def majorities(self) -> tuple[np.ndarray, np.ndarray]:
         """For each cluster its commonest class, the first in a tie, and the count of their cell."""
         classes, clusters = self.positions
-        counts, majority = np.zeros(self.shape[1], self.counts.dtype), np.full(self.shape[1], self.shape[0])
+        counts = np.zeros(self.shape[1], self.counts.dtype)
+        majority = np.full(self.shape[1], self.shape[0])
         np.maximum.at(counts, clusters, self.counts)
         is_top = self.counts == counts[clusters]
         np.minimum.at(majority, clusters[is_top], classes[is_top])

@@ -19,7 +19,8 @@ _LARGE_MEAN = 2.0**20  # from here on the first term of a series is within 1e-12
 
 def expected_mutual_info(class_sizes: np.ndarray, cluster_sizes: np.ndarray) -> float:
     (a, a_repeats), (b, b_repeats) = (np.unique(sizes, return_counts=True) for sizes in (class_sizes, cluster_sizes))
-    n, totals = class_sizes.sum(), []
+    n = class_sizes.sum()
+    totals = []
     with HOST.active():
         for tile in row_tiles(len(a) * len(b), _PAIR_BYTES, a):
             i, j = np.divmod(np.arange(tile.start, tile.stop), len(b))
@@ -34,7 +35,10 @@ def _cell_terms(a: np.ndarray, b: np.ndarray, n: float) -> np.ndarray:
     neither, a, b = (sizes.astype(np.float64) for sizes in (n - a - b, a, b))
     mean = a * b / n
     small = np.flatnonzero(mean < _LARGE_MEAN)
-    a, b, neither, mean = a[small], b[small], neither[small], mean[small]
+    a = a[small]
+    b = b[small]
+    neither = neither[small]
+    mean = mean[small]
     reach = 9 * np.sqrt(mean) + 24  # by Bernstein's inequality, under 1e-15 of the probability lies beyond
     low = np.maximum(np.floor(mean - reach), np.maximum(-neither, 0))
     widths = (np.minimum(np.ceil(mean + reach), np.minimum(a, b)) - low + 1).astype(np.int64)

@@ -80,10 +80,8 @@ def adjusted_mutual_info(table: Contingency, *, average_method: str = "arithmeti
         return 1.0
     if min(table.shape) == 1 or max(table.shape) == table.n:  # every shuffle shares the same information
         return 0.0
-    (classes, clusters, shared), expected = (
-        table.entropies,
-        expected_mutual_info(table.class_sizes, table.cluster_sizes),
-    )
+    (classes, clusters, shared) = table.entropies
+    expected = expected_mutual_info(table.class_sizes, table.cluster_sizes)
     return (shared - expected) / (mean(classes, clusters) - expected)
 
 
@@ -151,5 +149,7 @@ def v_measure_score(labels_true: Any, labels_pred: Any, *, beta: float = 1.0, sa
 
 
 def v_measure(table: Contingency, *, beta: float = 1.0) -> float:
-    beta, h, c = check_number("beta", beta, 0, 1e300), homogeneity(table), completeness(table)
+    beta = check_number("beta", beta, 0, 1e300)
+    h = homogeneity(table)
+    c = completeness(table)
     return (1 + beta) * h * c / (beta * h + c) if h and c else 0.0

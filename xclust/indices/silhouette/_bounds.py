@@ -39,26 +39,33 @@ class _Doubts(NamedTuple):
 
 def may_be_nearest(block: Block, ceilings: Array, centroids: Array, variances: Array, spread: Spread) -> Array:
     """A mask over (cluster, row), false where E[D]^2 is sure to exceed the row's ceiling."""
-    xp, k, unit, ceilings = block.xp, centroids.shape[0], spread.unit, ceilings * _CEILING_ROUNDING
+    xp = block.xp
+    k = centroids.shape[0]
+    unit = spread.unit
+    ceilings = ceilings * _CEILING_ROUNDING
     shortfall = 2 * product_error(block.n_features, block.dtype, xp)  # of `square_floors`, relative to the norms
 
     # With the top eigenvalue for E[e e'], completing the square gives s^2 / unit <= slope * |x - pivot|^2 + rest.
     pivots = spread.forms.centers + spread.mixed * (xp.sqrt(unit) / (2 * spread.top))[:, None]
-    slope, rest = 4 * spread.top, unit * at_least(spread.radial - squared_norms(spread.mixed) / spread.top, 0.0)
+    slope = 4 * spread.top
+    rest = unit * at_least(spread.radial - squared_norms(spread.mixed) / spread.top, 0.0)
     rest = rest + slope * shortfall * squared_norms(pivots)
     points = xp.concat([centroids, pivots])
     v, units, slopes, rests = (cast(vector, block.dtype)[:, None] for vector in (variances, unit, slope, rest))
     has_forms = from_host(spread.forms.sizes > 0, unit)[:, None]
 
     def by_eigenvalue(tile: slice) -> tuple[Array, _Doubts | None]:
-        table, ceiling = block.engine.square_floors(block, tile, points), cast(ceilings[tile], block.dtype)
-        to_centroids, to_pivots = table[:k, :], table[k:, :] + cast(shortfall * block.norms[tile], block.dtype)
+        table = block.engine.square_floors(block, tile, points)
+        ceiling = cast(ceilings[tile], block.dtype)
+        to_centroids = table[:k, :]
+        to_pivots = table[k:, :] + cast(shortfall * block.norms[tile], block.dtype)
         m = to_centroids + v
         ratios = (slopes * to_pivots + rests) / m * (units / m)
         mask = ~((to_centroids > ceiling) | (_hoelder(m, ratios) > ceiling))
         if not spread.forms.sizes.any():
             return mask, None
-        cells, n_rows = nonzero(mask & has_forms), tile.stop - tile.start
+        cells = nonzero(mask & has_forms)
+        n_rows = tile.stop - tile.start
         return mask, _Doubts(tile.start + cells % n_rows, cells // n_rows, as_float64(take(flat(m), cells)))
 
     def decide(chunk: slice) -> Array:
@@ -81,7 +88,9 @@ def _by_forms(
     block: Block, doubts: _Doubts, ceilings: Array, shortfall: float, centroids: Array, spread: Spread
 ) -> tuple[Pairs, Array]:
     """The pairs that were tried, and which of them are ruled out."""
-    xp, k, (rows, clusters, m) = namespace(ceilings), centroids.shape[0], doubts
+    xp = namespace(ceilings)
+    k = centroids.shape[0]
+    (rows, clusters, m) = doubts
 
     # The forms cost as much as n_features distances, so skip them where a usual s would not be small enough.
     units = take(spread.unit, clusters) / m

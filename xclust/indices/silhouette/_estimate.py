@@ -56,7 +56,8 @@ def _mean(
     guesses = (
         _guess(clustering, _rival_squares(clustering)) if pays else clustering.rows.norms.map(lambda part: 0 * part)
     )
-    cells, shares = _Cells(clustering, guesses), cluster_shares(clustering, average)
+    cells = _Cells(clustering, guesses)
+    shares = cluster_shares(clustering, average)
     draws = Draws.plan((shares[:, None] * cells.shares)[None], cells.names[None], n_draws, rng)
     errors, _ = cells.measure(metric, draws, np.zeros(clustering.k, bool))
     guess = shares @ to_host(clustering.cluster_means(guesses))
@@ -70,8 +71,10 @@ def _best_cluster(
 
     Where clusters are too many to sample them all, the most promising contend, and the others count by a ceiling.
     """
-    sizes, k = clustering.labels.sizes, clustering.k
-    n_draws, budget = max(sample_size // k, _LEAST_DRAWS), max(sample_size, _CONTENDING_SHARE * clustering.n)
+    sizes = clustering.labels.sizes
+    k = clustering.k
+    n_draws = max(sample_size // k, _LEAST_DRAWS)
+    budget = max(sample_size, _CONTENDING_SHARE * clustering.n)
     costs = np.minimum(sizes, n_draws)
     is_crowded = costs.sum() > max(sample_size, _CROWDED_SHARE * clustering.n)
     rival_squares = _rival_squares(clustering, clustering.variances if is_crowded else None)
@@ -82,7 +85,8 @@ def _best_cluster(
         order = np.argsort(-means, kind="stable")
         contends[order] = np.cumsum(costs[order]) - costs[order] < budget
 
-    cells, is_sampled = _Cells(clustering, guesses), contends & (sizes > n_draws)
+    cells = _Cells(clustering, guesses)
+    is_sampled = contends & (sizes > n_draws)
     draws = Draws.plan(cells.shares[is_sampled, None, :], cells.names[is_sampled, None, :], n_draws, rng)
     errors, exact_errors = cells.measure(metric, draws, contends & ~is_sampled)
     ends = np.tile(exact_errors, (len(Interval._fields), 1))
@@ -104,7 +108,8 @@ def _rival_squares(clustering: Clustering, spreads: Array | None = None) -> Shar
 def _guess(clustering: Clustering, rival_squares: Shards) -> Shards:
     def guess(own: Array, rival: Array, codes: Array, weights: Array | None, *of_clusters: Array) -> Array:
         spreads, totals, counts = of_clusters
-        xp, total = namespace(own), take(totals, codes)
+        xp = namespace(own)
+        total = take(totals, codes)
         elsewhere = at_least(total - (1.0 if weights is None else weights), 0.0)  # the row's own repeats are at 0
         a = xp.sqrt((own + take(spreads, codes)) * total * elsewhere) / _rest(total, weights)
         return contrast(a, xp.sqrt(rival), take(counts, codes))
@@ -117,7 +122,8 @@ def _ceilings(clustering: Clustering, rival_squares: Shards) -> Shards:
     """By Jensen's inequality a mean distance lies between that to the centroid and the root of the mean square."""
 
     def ceiling(own: Array, rival: Array, codes: Array, weights: Array | None, totals: Array, counts: Array) -> Array:
-        xp, total = namespace(own), take(totals, codes)
+        xp = namespace(own)
+        total = take(totals, codes)
         a = xp.sqrt(own) * total / _rest(total, weights)
         return contrast(a, xp.sqrt(rival), take(counts, codes))
 
@@ -135,8 +141,10 @@ class _Cells:
     """The rows by cluster, and within each by the bin of their guess. Tables have the shape (k, n_bins)."""
 
     def __init__(self, clustering: Clustering, guesses: Shards) -> None:
-        k, n_bins = clustering.k, min(_MOST_BINS, 2 * (clustering.n // clustering.k // 2) + 1)
-        self.clustering, self.guesses = clustering, guesses
+        k = clustering.k
+        n_bins = min(_MOST_BINS, 2 * (clustering.n // clustering.k // 2) + 1)
+        self.clustering = clustering
+        self.guesses = guesses
         self.row_cells = guesses.map(_cell_of, clustering.labels.codes, n_bins)
         self.totals = self.row_cells.reduce(cell_weights, clustering.weights, k * n_bins)
         self.names = np.arange(k * n_bins).reshape(k, n_bins)
@@ -145,7 +153,8 @@ class _Cells:
     def measure(self, metric: str, draws: Draws, is_complete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The guess's error at each draw, and its mean in the clusters that are to be scored completely."""
         clustering = self.clustering
-        codes, weights = clustering.labels.codes, clustering.weights
+        codes = clustering.labels.codes
+        weights = clustering.weights
         blocks, drawn = draws.locate(self.row_cells, weights, self.totals)
         scored = codes.map(_to_score, drawn, is_complete)
         errors = silhouettes(clustering, metric, scored).map(

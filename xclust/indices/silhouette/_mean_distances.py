@@ -65,7 +65,8 @@ class Distances(NamedTuple):
     @classmethod
     def of_pairs(cls, sums: Array, pairs: Pairs, codes: Array, weights: Array, first: int) -> "Distances":
         """The same from the sums for some cells of that table."""
-        xp, n = namespace(sums), codes.shape[0]
+        xp = namespace(sums)
+        n = codes.shape[0]
         is_own = take(codes, pairs.rows) == first + pairs.groups
         means = xp.where(is_own, math.inf, sums / take(weights, pairs.groups))
         own_sum = reduce_by_label(xp.where(is_own, sums, 0.0), pairs.rows, n, "max")
@@ -97,7 +98,8 @@ def mean_distances(clustering: Clustering, metric: str, queries: Queries) -> Sha
 
 def _from_moments(clustering: Clustering, queries: Queries) -> Shards:
     """The mean squared distance to a cluster is |x - centroid|^2 + variance, so no pairs are needed."""
-    variances, weights = clustering.variances, clustering.cluster_weights
+    variances = clustering.variances
+    weights = clustering.cluster_weights
 
     def combine(squares: Array, codes: Array, nearest_mean: Array) -> Distances:
         return Distances((squares + take(variances, codes)) * take(weights, codes), nearest_mean)
@@ -146,8 +148,10 @@ def _from_batches(clustering: Clustering, queries: Queries, p: int) -> Shards:
 
 
 def _choose_sums(batch: Batch, queries: Queries, ceilings: Shards | None, p: int) -> Iterator[Shards]:
-    clustering, span = batch.members.clustering, batch.clusters
-    engine, weights = clustering.rows.engine, clustering.cluster_weights[span]
+    clustering = batch.members.clustering
+    span = batch.clusters
+    engine = clustering.rows.engine
+    weights = clustering.cluster_weights[span]
     costs = batch.sizes + engine.thresholds.pair_overhead  # of a listed pair, in distances
     are_tiny = batch.n_parts == 1 and costs.sum() > _TABLE_COST * batch.sizes.sum()
     if ceilings is not None:
@@ -201,7 +205,8 @@ def _all_sums(batch: Batch, queries: Queries, p: int) -> Iterator[Shards]:
 
 
 def _tiny_sums(batch: Batch, queries: Queries, p: int) -> Iterator[Shards]:
-    weights, first = batch.members.clustering.cluster_weights[batch.clusters], batch.clusters.start
+    weights = batch.members.clustering.cluster_weights[batch.clusters]
+    first = batch.clusters.start
 
     def by_tiles(block: Block, codes: Array, groups: Groups) -> Distances:
         def sum_tile(tile: slice) -> Distances:

@@ -54,7 +54,9 @@ class Draws:
 
         The rows that are drawn do not depend on how they are cut into blocks.
         """
-        cells, fractions, n_cells = self.cells.ravel(), self.fractions.ravel(), len(totals)
+        cells = self.cells.ravel()
+        fractions = self.fractions.ravel()
+        n_cells = len(totals)
         held = np.ones((1, len(cells)))  # each block's share of each draw's cell
         if len(row_cells) > 1:
             held = (
@@ -76,7 +78,8 @@ class Draws:
         """
         from scipy.special import stdtrit
 
-        n_draws, factors = values.shape[1], self.factors / self.factors.sum(axis=1, keepdims=True)
+        n_draws = values.shape[1]
+        factors = self.factors / self.factors.sum(axis=1, keepdims=True)
         mean = np.vecdot(factors, values)
         deviations = values - mean[:, None]
         terms = factors * deviations
@@ -89,8 +92,10 @@ class Draws:
         )  # Satterthwaite
 
         t = stdtrit(freedom, 1 - risk / 2)
-        margin, skew = t * np.sqrt(variance), np.nan_to_num(third / variance) * (2 * t**2 + 1) / 6
-        unseen, farthest = np.log(2 / risk) / n_draws, np.max(np.abs(deviations), axis=1)
+        margin = t * np.sqrt(variance)
+        skew = np.nan_to_num(third / variance) * (2 * t**2 + 1) / 6
+        unseen = np.log(2 / risk) / n_draws
+        farthest = np.max(np.abs(deviations), axis=1)
         down, up = (farthest, farthest) if limits is None else (mean - limits[0], limits[1] - mean)
         below = np.maximum(margin + np.maximum(-skew, 0), unseen * down)
         above = np.maximum(margin + np.maximum(skew, 0), unseen * up)
@@ -111,12 +116,14 @@ def cell_weights(row_cells: Array, weights: Array | None, n_cells: int) -> np.nd
 
 def _rows_at(row_cells: Array, weights: Array | None, totals: np.ndarray, points: tuple[np.ndarray, ...]) -> Array:
     """The rows of a block that lie at given fractions of their cells' whole weight, counted from the block's first."""
-    xp, (cells, fractions) = namespace(row_cells), (from_host(column, row_cells) for column in points)
+    xp = namespace(row_cells)
+    (cells, fractions) = (from_host(column, row_cells) for column in points)
     if not cells.shape[0]:
         return cells
     order, bounds = Runs.of(row_cells, len(totals))
     shares = (1.0 if weights is None else weights) / take(from_host(totals, row_cells), row_cells)
     edges = xp.cumulative_sum(take(shares, order), include_initial=True)
-    first, last = take(bounds, cells), take(bounds, cells + 1) - 1
+    first = take(bounds, cells)
+    last = take(bounds, cells + 1) - 1
     found = xp.searchsorted(edges, take(edges, first) + fractions, side="right") - 1
     return take(order, xp.minimum(xp.maximum(found, first), last))

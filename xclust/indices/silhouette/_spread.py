@@ -42,8 +42,10 @@ class Spread(NamedTuple):
 
     def __add__(self, other: "Spread") -> "Spread":  # type: ignore[override]
         """Join the parts of a single cluster."""
-        mine, theirs = self.forms, other.forms
-        offsets, norms = join([mine.offsets, theirs.offsets]), join([mine.norms, theirs.norms])
+        mine = self.forms
+        theirs = other.forms
+        offsets = join([mine.offsets, theirs.offsets])
+        norms = join([mine.norms, theirs.norms])
         forms = Groups(offsets, norms, mine.centers, mine.sizes + theirs.sizes)
         moments = (getattr(self, name) + getattr(other, name) for name in ("radial", "mixed", "top", "typical"))
         return Spread._make([self.unit, *moments, forms])
@@ -53,10 +55,13 @@ def measure_spread(
     groups: Groups, engine: Engine, centroids: Array, variances: Array, sizes: np.ndarray, weights: Array
 ) -> Spread:
     """The share of the moments that comes from these members, of clusters with the given full sizes and weights."""
-    xp, dtype, width = namespace(centroids), groups.offsets.dtype, centroids.shape[1]
+    xp = namespace(centroids)
+    dtype = groups.offsets.dtype
+    width = centroids.shape[1]
     unit = variances + squared_norms(groups.centers - centroids) + _LEAST_UNIT * float(xp.finfo(dtype).smallest_normal)
     owners, bounds = (from_host(array, unit) for array in (groups.owners, np.append(0, np.cumsum(groups.sizes))))
-    units, shares = take(unit, owners), (1.0 if groups.weights is None else groups.weights) / take(weights, owners)
+    units = take(unit, owners)
+    shares = (1.0 if groups.weights is None else groups.weights) / take(weights, owners)
 
     r = (as_float64(groups.norms) - take(variances, owners)) / units
     radial = (1 + _JITTER) * reduce_runs(shares * r * r, bounds[1:] - bounds[:-1], "sum")
@@ -72,7 +77,8 @@ def measure_spread(
         eigenvalues, square = _second_moments(engine, groups, scales, clusters, needs_square=len(with_forms) > 0)
         if not len(with_forms):
             return eigenvalues, None
-        which, square = from_host(clusters[with_forms], unit), take(square, from_host(with_forms, unit))
+        which = from_host(clusters[with_forms], unit)
+        square = take(square, from_host(with_forms, unit))
         return eigenvalues, cast(
             _forms(engine, square, take(mixed, which), take(radial, which), take(unit, which)), dtype
         )
@@ -85,7 +91,8 @@ def measure_spread(
     if gets_forms.any():
         order = from_host(np.argsort(done[gets_forms[done]]), unit)
         forms = xp.reshape(take(join([part for part in factors if part is not None]), order), (-1, width + 1))
-    directions, constants = forms[:, :width], xp.asarray(forms[:, width], copy=True)
+    directions = forms[:, :width]
+    constants = xp.asarray(forms[:, width], copy=True)
     as_groups = Groups(directions, constants, groups.centers, gets_forms * (width + 1))
     return Spread(unit, radial, mixed, summary[:, 0], summary[:, 1], as_groups)
 
@@ -104,7 +111,8 @@ def _span(groups: Groups) -> int:
 
 def _stack_clusters(groups: Groups, gets_forms: np.ndarray) -> list[np.ndarray]:
     """The clusters that have members here, in stacks of like size that fit a tile."""
-    filled, width = np.flatnonzero(groups.sizes), groups.offsets.shape[1]
+    filled = np.flatnonzero(groups.sizes)
+    width = groups.offsets.shape[1]
     n_members = np.minimum(groups.sizes[filled], _span(groups))
     side = np.where(gets_forms[filled], width, np.minimum(n_members, width))
     job_bytes = groups.itemsize * n_members * width + 8 * side**2
@@ -115,7 +123,9 @@ def _second_moments(
     engine: Engine, groups: Groups, scales: Array, clusters: np.ndarray, needs_square: bool
 ) -> tuple[Array, Array]:
     """`_eigenvalues` for a stack of clusters, and at least where it is needed E[e e'] itself."""
-    xp, width, longest = namespace(scales), groups.offsets.shape[1], int(groups.sizes[clusters].max())
+    xp = namespace(scales)
+    width = groups.offsets.shape[1]
+    longest = int(groups.sizes[clusters].max())
     by_columns = _covariances_fit(groups) and (longest > width or needs_square)
     square = eigenvalues = 0.0
     for part in slices(longest, _span(groups)):
@@ -133,7 +143,8 @@ def _second_moments(
 
 def _eigenvalues(engine: Engine, square: Array, n_terms: int) -> Array:
     """The columns `top` and `typical`, for matrices whose cells are sums of `n_terms` products."""
-    xp, fourth = namespace(square), engine.gram(square)
+    xp = namespace(square)
+    fourth = engine.gram(square)
     trace = xp.sum(as_float64(xp.linalg.diagonal(square)), axis=1)
     schatten = xp.sum(as_float64(squared_norms(fourth)), axis=1) ** 0.25  # the 4-norm of the eigenvalues
     top = _NORM_ROUNDING * schatten + _JITTER * max(1, n_terms / _SPAN) * trace + _LEAST_MOMENT
@@ -144,7 +155,8 @@ def _eigenvalues(engine: Engine, square: Array, n_terms: int) -> Array:
 
 def _forms(engine: Engine, square: Array, mixed: Array, radial: Array, units: Array) -> Array:
     """Rows (a, b) with sum (b - 2 u.a)^2 >= (s / unit)^2 for every u: a Cholesky factor of the moments of (e, r)."""
-    xp, width = namespace(square), square.shape[-1]
+    xp = namespace(square)
+    width = square.shape[-1]
     identity = xp.eye(width, dtype=square.dtype, device=square.device)
     square = square + (_JITTER * xp.linalg.trace(square) + _LEAST_MOMENT)[:, None, None] * identity
     last_row = xp.concat([mixed, radial[:, None] + _LEAST_MOMENT], axis=1)

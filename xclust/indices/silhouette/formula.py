@@ -28,7 +28,8 @@ def _silhouette(
     distances: Distances, codes: Array, weights: Array | None, sizes: Array, cluster_weights: Array
 ) -> Array:
     """A row's own mean leaves out the row itself: one of its repeats, or all of a weight below 1."""
-    xp, total = namespace(sizes), take(cluster_weights, codes)
+    xp = namespace(sizes)
+    total = take(cluster_weights, codes)
     if weights is None:
         return contrast(distances.own_sum / (total - 1), distances.nearest_mean, total)
     size = take(sizes, codes) + cast(weights > 1, sizes.dtype)  # a lone row of weight above 1 is not alone

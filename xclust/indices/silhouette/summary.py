@@ -131,7 +131,8 @@ def estimate_silhouette(
     >>> estimate.low < xclust.silhouette_score(X, X[:, 0] > 0) < estimate.high
     True
     """
-    metric, confidence = check_metric(metric), check_number("confidence", confidence, 0, 1)
+    metric = check_metric(metric)
+    confidence = check_number("confidence", confidence, 0, 1)
     if confidence in (0, 1):
         raise ValueError(f"confidence must lie strictly between 0 and 1, got {confidence}.")
     check_choice("average", average, AVERAGES)
@@ -144,7 +145,8 @@ def estimate_silhouette(
 def _estimate(
     clustering: Clustering, metric: str, average: str, sample_size: int, confidence: float, random_state: Any
 ) -> Estimate:
-    sample_size, rng = check_count("sample_size", sample_size), check_random_state(random_state)
+    sample_size = check_count("sample_size", sample_size)
+    rng = check_random_state(random_state)
     clustering.check_defined("The silhouette")
     if sample_size >= clustering.n or not silhouette_job(metric).has_pairs:
         exact = silhouette(clustering, metric=metric, average=average)

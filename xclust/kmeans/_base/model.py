@@ -127,8 +127,11 @@ class Model(Estimator, ABC):
         place = Place.of(runnable(values))
         with place.active():
             check_centers(read_centers(values, model._metric, place), model._metric, "centers")
-        model.cluster_centers_, model.n_features_in_ = values, int(values.shape[1])
-        model.n_iter_, model.converged_, model.history_ = 0, False, None
+        model.cluster_centers_ = values
+        model.n_features_in_ = int(values.shape[1])
+        model.n_iter_ = 0
+        model.converged_ = False
+        model.history_ = None
         model._store_names(centers)
         return model
 
@@ -142,7 +145,8 @@ class Model(Estimator, ABC):
 
     def _fit_rows(self, X: Any, rows: Rows) -> None:
         """Fit to the rows of X, which are open already."""
-        settings, rng = self._settings(), check_random_state(self.random_state)
+        settings = self._settings()
+        rng = check_random_state(self.random_state)
         check_enough_rows(rows, settings.k)
         check_column_order(X, self.init, "init")
         with progress_bar(type(self).__name__):
@@ -249,8 +253,11 @@ class Model(Estimator, ABC):
         self.cluster_centers_ = rows.layout.home.adopt(shown)
         self.labels_ = rows.layout.export(fit.labels)
         self.inertia_ = inertia(rows, fit.error)
-        self.n_iter_, self.converged_, self.history_ = fit.n_iter, fit.converged, fit.history
-        self.n_features_in_, self._metric = rows.n_features, rows.metric
+        self.n_iter_ = fit.n_iter
+        self.converged_ = fit.converged
+        self.history_ = fit.history
+        self.n_features_in_ = rows.n_features
+        self._metric = rows.metric
 
     def _store_names(self, X: Any) -> None:
         """As in scikit-learn, only names that are all strings are public. Others are kept as text, for checking."""
@@ -277,7 +284,8 @@ class Model(Estimator, ABC):
                 raise ValueError(
                     f"input_features should have length equal to number of features ({expected}), got {len(given)}."
                 )
-        prefix, k = type(self).__name__.lower(), np.shape(self.cluster_centers_)[-2]
+        prefix = type(self).__name__.lower()
+        k = np.shape(self.cluster_centers_)[-2]
         return np.array([f"{prefix}{j}" for j in range(k)], object)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -295,7 +303,8 @@ class Model(Estimator, ABC):
 
 def copy_centers(values: Array) -> Array:
     """The user's centres as a new array, of the type that a fit to such rows would give them."""
-    home, values = Place.of(values), runnable(values)
+    home = Place.of(values)
+    values = runnable(values)
     xp = namespace(values)
     return home.adopt(xp.astype(values, xp.float32 if is_low_precision(values) else xp.float64, copy=True))
 

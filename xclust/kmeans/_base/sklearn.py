@@ -70,7 +70,8 @@ class Estimator:
         output = getattr(self, "_output", None) or (sklearn.get_config()["transform_output"] if sklearn else "default")
         if check_choice("transform_output", output, _OUTPUTS) == "default":
             return table
-        library, values = importlib.import_module(output), to_host(in_memory(table))
+        library = importlib.import_module(output)
+        values = to_host(in_memory(table))
         if output == "polars":
             return library.DataFrame(values, schema=names().tolist(), orient="row")
         index = X.index if isinstance(X, library.DataFrame | library.Series) else None
@@ -80,7 +81,8 @@ class Estimator:
         """Which methods ask scikit-learn's meta-estimators for `sample_weight`, as a `MetadataRequest`."""
         from sklearn.utils.metadata_routing import MetadataRequest
 
-        routing, requests = MetadataRequest(owner=self), getattr(self, "_weight_requests", {})
+        routing = MetadataRequest(owner=self)
+        requests = getattr(self, "_weight_requests", {})
         for method in _WEIGHTED_METHODS:
             if hasattr(self, method):
                 getattr(routing, method).add_request(param="sample_weight", alias=requests.get(method))

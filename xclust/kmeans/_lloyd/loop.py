@@ -130,7 +130,8 @@ class NearestPartition(Partition):
         rows = self.rows
         if self.update().weights().min() >= empty_weight(rows):
             return self
-        empty, labels = nonzero(self.sums[:, -1] < empty_weight(rows)), self.labels()
+        empty = nonzero(self.sums[:, -1] < empty_weight(rows))
+        labels = self.labels()
         far = top_rows(rows, off_center_squares(rows, self.centers, labels), empty.shape[0], labels)
         count = int(rows.xp.count_nonzero(far.keys))
         if not count:
@@ -142,7 +143,9 @@ class NearestPartition(Partition):
 
     def reassign(self) -> Self:
         if self._reassigned is None:
-            rows, update, afresh = self.rows, self.update(), self.is_refilled or is_lopsided(self.rows)
+            rows = self.rows
+            update = self.update()
+            afresh = self.is_refilled or is_lopsided(self.rows)
             step = Centers(update.centers), update.squared_shifts, afresh
             assignments, found = rows.blocks.scan(_reassign_block, self.assignments, rows.weights.values, *step)
             sums = found if afresh else self.sums + found
@@ -169,11 +172,13 @@ def _reassign_block(
     afresh: bool,
 ) -> tuple[pruning.Assignment, Array]:
     """The new assignment, with the clusters' sums if `afresh` and otherwise the change in them."""
-    assignment, k = pruning.reassign(block, previous, centers, squared_shifts), len(centers)
+    assignment = pruning.reassign(block, previous, centers, squared_shifts)
+    k = len(centers)
     if afresh:
         sums = block.engine.sum_by_label(block, assignment.labels(), k, weights)
     else:
-        sources, targets = previous.found.labels, assignment.found.labels
+        sources = previous.found.labels
+        targets = assignment.found.labels
         sums = block.engine.sum_moves(block, assignment.tiles, sources, targets, k, weights)
     return pruning.sort_if_due(block, assignment, centers.values), sums
 

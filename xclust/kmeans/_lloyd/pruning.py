@@ -40,11 +40,14 @@ def assign(block: Block, centers: Centers) -> Assignment:
 
 def reassign(block: Block, previous: Assignment, centers: Centers, squared_shifts: Array) -> Assignment:
     """The nearest centres after they moved, in the same order of rows."""
-    xp, (labels, upper), age = block.xp, previous.found, previous.age + 1
+    xp = block.xp
+    (labels, upper) = previous.found
+    age = previous.age + 1
     if previous.tiles is None:
         return previous._replace(found=block.engine.nearest(block, centers), age=age)
     shifts = cast(MARGIN * xp.sqrt(squared_shifts), upper.dtype)
-    slack, own_shifts = previous.slack - shifts, take(shifts, labels)
+    slack = previous.slack - shifts
+    own_shifts = take(shifts, labels)
     candidates = slack <= xp.max(own_shifts, axis=1)[:, None]
     known = Nearest(xp.asarray(labels, copy=True), upper + own_shifts)
     found, slack = block.engine.nearest_among(block, centers, previous.tiles, candidates, known, upper, slack)
@@ -55,14 +58,18 @@ def reassign(block: Block, previous: Assignment, centers: Centers, squared_shift
 
 def pruning_pays(block: Block, k: int) -> bool:
     """Whether skipping centres can save more than keeping the bounds costs."""
-    thresholds, d = block.engine.thresholds, block.n_features
+    thresholds = block.engine.thresholds
+    d = block.n_features
     has_many_centers = k >= min(thresholds.pruning_centers, thresholds.pruning_centers_per_column * d)
     return has_many_centers and len(block) * k * (d + thresholds.distance_overhead) >= thresholds.pruning_work
 
 
 def sort_if_due(block: Block, assignment: Assignment, centers: Array) -> Assignment:
     """Tile the rows anew: by label and then by distance, which gathers those that lie deep inside a cluster."""
-    xp, n, k, age = block.xp, len(block), centers.shape[0], assignment.age
+    xp = block.xp
+    n = len(block)
+    k = centers.shape[0]
+    age = assignment.age
     if not ((age in _SORT_AT or (age + 1) % _SORT_EVERY == 0) and pruning_pays(block, k)):
         return assignment
     n_tiles = -(-n // TILE_ROWS)
@@ -79,7 +86,8 @@ def sort_if_due(block: Block, assignment: Assignment, centers: Array) -> Assignm
 
 def _first_slack(block: Block, found: Nearest, centers: Array) -> Array:
     """For a tile whose rows share a centre c and lie within r of it, |x - c_j| - r >= |c - c_j| - 2 r."""
-    xp, first = block.xp, found.labels[:, 0]
+    xp = block.xp
+    first = found.labels[:, 0]
     points = block.engine.as_block(centers, block.dtype).subset(first)
     reach = xp.where(first == found.labels[:, -1], 2 * xp.max(found.upper, axis=1), math.inf)
 

@@ -24,6 +24,8 @@ def _off_center(block: Block, labels: Array, weights: Array | None, centers: Arr
 
 def move_to_empty(rows: Rows, sums: Array, far: TopRows, empty: Array) -> Array:
     """The clusters' sums once each of the far rows has left for one of the empty clusters."""
-    xp, engine, weights = rows.xp, rows.engine, far.weights[:, None]
+    xp = rows.xp
+    engine = rows.engine
+    weights = far.weights[:, None]
     sums = sums - engine.sum_by_label(Block(engine, far.values, xp.float64), far.labels, sums.shape[0], far.weights)
     return put(sums, empty, xp.concat([far.values * weights, weights], axis=1))

@@ -46,7 +46,8 @@ def _merge(count: int, first: TopRows, second: TopRows) -> TopRows:
 
 
 def _largest(keys: Array, count: int) -> Array:
-    xp, n = namespace(keys), keys.shape[0]
+    xp = namespace(keys)
+    n = keys.shape[0]
     if n <= _SPARSE * count:
         return xp.argsort(-keys)[: min(count, n)]
     step = n // count

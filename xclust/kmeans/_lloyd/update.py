@@ -13,7 +13,8 @@ from xclust._data.rows import Rows
 _SHORTEST_MEAN = 1e-12  # of unit rows; the direction of a shorter one is rounding error
 
 # A sum keeps about 16 digits. Beyond these ratios to a typical row, too few are left once a large row has gone.
-_HEAVY, _LONG = 1e5, 1e14
+_HEAVY = 1e5
+_LONG = 1e14
 _TYPICAL_ROWS = 1024  # of each block, from which the typical squared length is taken
 
 
@@ -46,7 +47,8 @@ def empty_weight(rows: Rows) -> float:
 
 def _directions(rows: Rows, means: Array) -> Array:
     """The means scaled to unit length, or NaN where the rows cancel."""
-    xp, origin = rows.xp, rows.origin
+    xp = rows.xp
+    origin = rows.origin
     means = means if origin is None else means + origin
     lengths = xp.sqrt(squared_norms(means))[:, None]
     directions = means / xp.where(lengths > _SHORTEST_MEAN, lengths, math.nan)
@@ -69,7 +71,8 @@ def is_lopsided(rows: Rows) -> bool:
 
     Sums are then made afresh at each step, and not from the rows that changed their cluster.
     """
-    balance, weights = rows.findings[_Balance], rows.weights
+    balance = rows.findings[_Balance]
+    weights = rows.weights
     if balance.is_lopsided is None:
         some = np.concatenate(rows.norms.collect(typical_norms))
         balance.is_lopsided = has_giants(some, rows.total_square, weights.total / weights.n_positive, weights.least)
@@ -85,5 +88,6 @@ def has_giants(some_norms: np.ndarray, total_square: Array, mean_weight: Array, 
     """`is_lopsided`, for one problem or for any of several along a first axis."""
     is_positive = some_norms > 0
     mean_log = np.log(np.where(is_positive, some_norms, 1)).sum(axis=-1) / np.maximum(is_positive.sum(axis=-1), 1)
-    is_heavy, is_long = mean_weight > _HEAVY * least_weight, total_square > _LONG * np.exp(mean_log) * mean_weight
+    is_heavy = mean_weight > _HEAVY * least_weight
+    is_long = total_square > _LONG * np.exp(mean_log) * mean_weight
     return bool(np.any(is_heavy | is_long))

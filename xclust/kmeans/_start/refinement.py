@@ -15,15 +15,21 @@ from xclust.kmeans._lloyd.loop import lloyd
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, measure
 from xclust.kmeans._start.splitting import Splits, least_missed, try_splits, ward
 
-_IN, _OUT = 2, 5  # Lloyd's iterations after each half of a breath
+# Lloyd's iterations after each half of a breath.
+_IN = 2
+_OUT = 5
 _BRIEF = 2  # those before the first breath, if the budget allows no more than this many breaths
 _TOLERANCE = 1e-4  # for all those iterations
-_CENTERS_PER_MOVE, _LEAST_DEPTH = 6, 4  # the first breath moves one centre in six, or four; a failure quarters that
+# The first breath moves one centre in six, or four; a failure quarters that.
+_CENTERS_PER_MOVE = 6
+_LEAST_DEPTH = 4
 _SHRINK = 4
 
 _BUDGET = 12  # passes over all rows
 _BREATH_PASSES = _IN + _OUT + 3  # over the sample, with those that choose the centres
-_ROW_OVERHEAD, _DISTANCE_OVERHEAD = 32, 16  # what a pass costs beyond its products, in centres and in columns
+# What a pass costs beyond its products, in centres and in columns.
+_ROW_OVERHEAD = 32
+_DISTANCE_OVERHEAD = 16
 _LEAST_GAIN = 2e-3  # relative: a breath that gains less has failed
 _AMPLE_GAIN = 0.02  # one that gains more is not charged to the budget
 _HOPELESS = 16  # a merge's loss over a split's gain; it is 8 to 10 between the cells of an even line or plane
@@ -32,7 +38,8 @@ _MOST_BREATHS = 40
 
 def refine(sample: Rows, centers: Array, n_rows: int, least_budget: float, seed: int) -> Array:
     """Better centres for a sample of `n_rows` rows. Even on few rows it may spend `least_budget` multiplications."""
-    k, rng = centers.shape[0], np.random.default_rng(seed)
+    k = centers.shape[0]
+    rng = np.random.default_rng(seed)
     row_cost = (k + _ROW_OVERHEAD) * (sample.n_features + _DISTANCE_OVERHEAD)
     budget = max(least_budget, _BUDGET * n_rows * row_cost)
     n_breaths = int(max(budget / (len(sample) * row_cost * _BREATH_PASSES), 1))
@@ -58,7 +65,8 @@ def refine(sample: Rows, centers: Array, n_rows: int, least_budget: float, seed:
         if after.error > error * (1 - _LEAST_GAIN):
             depth = max(depth // _SHRINK, 1) if depth > 1 else 0
         if after.error < error:
-            centers, residuals = moved, after
+            centers = moved
+            residuals = after
     return centers
 
 
@@ -84,7 +92,9 @@ def _breathe_in(centers: Array, splits: Splits, depth: int) -> Array:
 
 def _breathe_out(sample: Rows, centers: Array, residuals: Residuals, depth: int) -> Array:
     """Drop the `depth` centres whose rows would lose least by going to their second nearest."""
-    (block, weights), engine, k = sample.only(), sample.engine, centers.shape[0]
+    (block, weights) = sample.only()
+    engine = sample.engine
+    k = centers.shape[0]
     labels = residuals.labels.only()
     seconds = engine.nearest(block, Centers(centers), exclude=labels).labels
     losses = weigh(engine.squared_residuals(block, centers, seconds) - residuals.squares.only(), weights)

@@ -54,7 +54,9 @@ def first_odds(rows: Rows) -> Shards:
     Half follows the weighted squared length, so that remote rows are seen (a lightweight coreset: Bachem, Lucic and
     Krause 2018). The other half is split between weight and count, so that heavy rows cannot crowd out the rest.
     """
-    total_square, total_weight, n_rows = rows.total_square, rows.weights.total, rows.weights.n_positive
+    total_square = rows.total_square
+    total_weight = rows.weights.total
+    n_rows = rows.weights.n_positive
 
     def odds(norms: Array, weights: Array | None) -> Array:
         by_length = norms / total_square if total_square else norms + 1 / total_weight
@@ -70,7 +72,9 @@ def sensitivities(rows: Rows, residuals: Residuals, k: int) -> Shards:
 
     In equal parts, it is the row's share of the error, its share of its cluster's weight over k, and 1 / n.
     """
-    weights, error, n_rows = rows.weights.values, residuals.error, rows.weights.n_positive
+    weights = rows.weights.values
+    error = residuals.error
+    n_rows = rows.weights.n_positive
     totals = cluster_weights(rows, residuals.labels, k)
     by_cluster = rows.xp.where(totals > 0, 1 / (totals * int(rows.xp.count_nonzero(totals))), 0.0)
 

@@ -31,11 +31,14 @@ def kmeans_plus_plus(sample: Rows, k: int, trials: int, seed: int) -> Array:
 
     Every new centre is the best of `trials` rows drawn in proportion to their squared distance from those so far.
     """
-    (block, weights), xp, rng = sample.only(), sample.xp, np.random.default_rng(seed)
+    (block, weights) = sample.only()
+    xp = sample.xp
+    rng = np.random.default_rng(seed)
     weights = full(len(block), 1, block.norms) if weights is None else weights / xp.max(weights)
     closest = full(len(block), math.inf, weights)  # each row's squared distance to the nearest centre so far
     most = max(16, tile_bytes(weights) // (512 * trials))  # more candidates would leave a tile too few rows
-    chosen, count = [draw(weights, rng.random(1))], 1
+    chosen = [draw(weights, rng.random(1))]
+    count = 1
     while count < k:
         closest = xp.minimum(closest, _least_squares(block, chosen[-1]))
         masses = weights * closest
@@ -56,7 +59,8 @@ def kmeans_plus_plus(sample: Rows, k: int, trials: int, seed: int) -> Array:
 
 def _least_squares(block: Block, index: Array) -> Array:
     """Each row's squared distance to the nearest of the rows at `index`."""
-    engine, points = block.engine, block.read(index, block.xp.float64)
+    engine = block.engine
+    points = block.read(index, block.xp.float64)
     is_lone = index.shape[0] == 1
     labels = full(len(block), 0, index) if is_lone else engine.nearest(block, Centers(points)).labels
     return engine.squared_residuals(block, points, labels)
@@ -64,10 +68,13 @@ def _least_squares(block: Block, index: Array) -> Array:
 
 def _thinned(block: Block, winners: Array, closest: Array) -> Array:
     """The winners, less those whose squared distance an earlier one of the same round has halved."""
-    size, points = winners.shape[0], block.read(winners, block.xp.float64)
-    bars, order = take(closest, winners) / 2, arange(size, winners)
+    size = winners.shape[0]
+    points = block.read(winners, block.xp.float64)
+    bars = take(closest, winners) / 2
+    order = arange(size, winners)
     floors = block.engine.square_floors(block.subset(winners), slice(0, size), points)
     cells = nonzero((as_float64(floors) <= bars) & (order[:, None] < order))
-    earlier, later = cells // size, cells % size
+    earlier = cells // size
+    later = cells % size
     covered = take(later, nonzero(paired_squares(points, earlier, points, later) <= take(bars, later)))
     return take(winners, nonzero(count_labels(covered, size) == 0))

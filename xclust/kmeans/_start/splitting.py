@@ -29,7 +29,8 @@ def try_splits(rows: Rows, centers: Array, labels: Array, squares: Array, rng: n
 
     The first finds two groups that share a centre. The second finds an outlier, which a draw might miss.
     """
-    (block, weights), xp = rows.only(), rows.xp
+    (block, weights) = rows.only()
+    xp = rows.xp
     rivals = draw_rivals(block, weights, centers, labels, squares, rng)
     drawn = _split(rows, centers, rivals, labels, squares)
     for _ in range(_SPLIT_STEPS - 1):
@@ -37,13 +38,15 @@ def try_splits(rows: Rows, centers: Array, labels: Array, squares: Array, rng: n
     counted = squares if weights is None else xp.where(weights > 0, squares, 0.0)
     far = _split(rows, centers, _towards_top_rows(block, centers, labels, counted), labels, squares)
     is_better = (far.gains > drawn.gains)[:, None]
-    stay, leave = xp.where(is_better, far.stay, drawn.stay), xp.where(is_better, far.leave, drawn.leave)
+    stay = xp.where(is_better, far.stay, drawn.stay)
+    leave = xp.where(is_better, far.leave, drawn.leave)
     return Splits(stay, leave, xp.maximum(far.gains, drawn.gains))
 
 
 def _split(rows: Rows, centers: Array, rivals: Array, labels: Array, squares: Array) -> Splits:
     """One step of 2-means within each cluster."""
-    k, halves = centers.shape[0], sum_halves(*rows.only(), rivals, labels, squares)
+    k = centers.shape[0]
+    halves = sum_halves(*rows.only(), rivals, labels, squares)
     means = update_centers(rows, halves, rows.xp.concat([centers, centers])).centers
     return Splits(means[:k, :], means[k:, :], split_gains(means, halves))
 
@@ -57,7 +60,8 @@ def draw_rivals(
 
 
 def _towards_top_rows(block: Block, centers: Array, labels: Array, keys: Array) -> Array:
-    xp, k = block.xp, centers.shape[0]
+    xp = block.xp
+    k = centers.shape[0]
     is_top = keys == take(reduce_by_label(keys, labels, k, "max"), labels)
     top = reduce_by_label(xp.where(is_top, as_float64(arange(len(block), keys)), 0.0), labels, k, "max")
     return centers + _REACH * (block.read(cast(at_least(top, 0.0), xp.int64), xp.float64) - centers)

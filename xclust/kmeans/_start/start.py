@@ -28,7 +28,9 @@ _QUICK_TRIALS = 3  # candidates for each seed, in place of scikit-learn's 2 + lo
 _REFINING = SampleSize(per_cluster=64, least=8192, least_per_cluster=8)
 _NARROW_COLUMNS = 4  # such rows are cheap, and their optima lie so close together that only a large sample ranks them
 _NARROW_REFINING = _REFINING._replace(least=32768)
-_LEAST_BUDGET, _QUICK_BUDGET = 2e9, 5e8  # multiplications that even a small fit may spend on its refinement
+# Multiplications that even a small fit may spend on its refinement.
+_LEAST_BUDGET = 2e9
+_QUICK_BUDGET = 5e8
 
 # A row is overlooked if its share of the error is this many times its chance of a draw, which an even cloud's tail
 # all but never reaches, and if it had too few draws to expect for a sample to hold it reliably.
@@ -64,17 +66,22 @@ def recover(
 
     Finding that it did not takes no pass over the rows.
     """
-    k, odds, best, begin = centers.shape[0], first_odds(rows), None, steps(_MOST_RESAMPLES)
+    k = centers.shape[0]
+    odds = first_odds(rows)
+    best = None
+    begin = steps(_MOST_RESAMPLES)
     size = _refining_size(rows, k) if was_refined else 0  # seeding alone may pass over a row even if it was drawn
     for attempt in range(_MOST_RESAMPLES):
         error = residuals.error
         if takes_all(rows, size) or _overlooked_error(rows, residuals, odds, size, k) <= _NEGLIGIBLE * error:
             break
         begin(attempt)
-        odds, size = sensitivities(rows, residuals, k), max(_refining_size(rows, k), _RESAMPLED_ROWS * k)
+        odds = sensitivities(rows, residuals, k)
+        size = max(_refining_size(rows, k), _RESAMPLED_ROWS * k)
         refined = Centers(_refine_on(sample_by(rows, odds, size, rng), centers, len(rows), _LEAST_BUDGET, rng))
         run = lloyd(rows, refined, max_iter=1, tol=0.0)  # one step on all rows removes most of the sample's noise
-        centers, residuals = run.centers, measure(rows, Centers(run.centers), run.labels)
+        centers = run.centers
+        residuals = measure(rows, Centers(run.centers), run.labels)
         if residuals.error < error:
             best = Recovery(centers, odds)
         if residuals.error > (1 - _NEGLIGIBLE) * error:
@@ -95,7 +102,8 @@ def _overlooked_error(rows: Rows, residuals: Residuals, odds: Shards, n_draws: i
     bar = max(_UNDERDRAWN, n_draws / k * _SMALL_DRAW) * residuals.error
 
     def add_up(squares: Array, odds: Array, weights: Array | None) -> float:
-        xp, errors = namespace(squares), weigh(squares, weights)
+        xp = namespace(squares)
+        errors = weigh(squares, weights)
         is_overlooked = (errors > bar * odds) & (n_draws * odds < _RELIABLE_DRAWS)
         return float(xp.sum(xp.where(is_overlooked, errors, 0.0)))
 

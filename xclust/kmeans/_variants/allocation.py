@@ -21,7 +21,9 @@ from xclust._data.shards import Local, Shards
 from xclust._engines.interface import Block, Centers
 from xclust.kmeans._variants.transport import CHOICE_BYTES, Choices, Limits, lowest_cost, transport
 
-_LEAST_CANDIDATES, _MOST_CANDIDATES = 4, 32  # centres for each row; a round that stalls doubles them
+# Centres for each row; a round that stalls doubles them.
+_LEAST_CANDIDATES = 4
+_MOST_CANDIDATES = 32
 _BORDER_ROWS = 3  # that take part in a round, for each row that would rather leave its cluster
 _BORDER_ROWS_PER_CLUSTER = 8  # beyond those, so that rows can be passed on through any cluster
 _DRIFT_QUANTILE = 0.9  # of a round's savings, by which any margin is taken to shrink until the next
@@ -31,7 +33,8 @@ _LEAST_SLACK = (
 )  # of the median saving of the rows that would rather leave. It starts at 1, and each round halves it.
 
 # The shares of the error by which an assignment may miss the best: while the centres move on, and at last.
-_ROUGH, _FINE = 2e-3, 1e-4
+_ROUGH = 2e-3
+_FINE = 1e-4
 _AMPLE_PROGRESS = 0.2  # of what could be gained at most: after such a round the centres move on, however rough it is
 _MOST_ROUNDS = 8
 _MEAN_TO_MEDIAN = 4  # a mean cost beyond so many medians is that of a few remote rows, which would hide all the others
@@ -75,14 +78,17 @@ def _nearest_sizes(counts: np.ndarray, limits: Limits) -> np.ndarray:
     total = int(counts.sum())
     shifts = range(-total, total + 1)
     shift = shifts[bisect_left(shifts, total, key=lambda shift: int(np.clip(counts + shift, *limits).sum()))]
-    lower, upper = np.clip(counts + shift - 1, *limits), np.clip(counts + shift, *limits)
+    lower = np.clip(counts + shift - 1, *limits)
+    upper = np.clip(counts + shift, *limits)
     return np.where(np.cumsum(upper - lower) <= total - lower.sum(), upper, lower)
 
 
 def improve(rows: Rows, centers: Centers, limits: Limits, allocation: Allocation, *, is_last: bool = False) -> Outcome:
     """Rounds, until the labels are nearly optimal or, unless they are the last, have come well nearer to that."""
     affordable = max(memory_budget(rows.like) // (CHOICE_BYTES * len(rows)), _LEAST_CANDIDATES)
-    n_candidates, slack, total_gain = _LEAST_CANDIDATES, 1.0, 0.0
+    n_candidates = _LEAST_CANDIDATES
+    slack = 1.0
+    total_gain = 0.0
     for number in range(_MOST_ROUNDS):
         if number or is_last or not allocation.prices.any():
             allocation = allocation._replace(drift=math.inf)
@@ -101,16 +107,19 @@ def improve(rows: Rows, centers: Centers, limits: Limits, allocation: Allocation
 def _round(
     rows: Rows, centers: Centers, limits: Limits, allocation: Allocation, n_candidates: int, slack: float
 ) -> Outcome:
-    (labels, sizes, prices, margins, drift), k = allocation, len(centers)
+    (labels, sizes, prices, margins, drift) = allocation
+    k = len(centers)
     question = centers, prices - prices.min(), n_candidates
     margins, borders = rows.blocks.scan(_visit_block, labels, margins, drift, *question)
     choices = Choices(*map(np.concatenate, zip(*(border.choices for border in borders), strict=True)))
-    error, regret = sum(border.error for border in borders), sum(border.regret for border in borders)
+    error = sum(border.error for border in borders)
+    regret = sum(border.regret for border in borders)
     gap = error - lowest_cost(error - regret + float(prices @ sizes), prices, limits)
 
     paid = choices.costs + prices[choices.clusters]
     savings = paid[:, 0] - paid.min(axis=1)
-    typical, drift = 0.0, math.inf
+    typical = 0.0
+    drift = math.inf
     if savings.any():
         typical, drift = np.quantile(savings[savings > 0], [0.5, _DRIFT_QUANTILE]).tolist()
     margin = float(np.median(paid[:, min(2, n_candidates)] - paid[:, 1]))
@@ -120,7 +129,8 @@ def _round(
     taken = np.arange(len(picks)), picks
     gain = max(float((choices.costs[:, 0] - choices.costs[taken]).sum()), 0.0)
     if gain:  # which the slack can eat up
-        sources, targets = choices.clusters[:, 0], choices.clusters[taken]
+        sources = choices.clusters[:, 0]
+        targets = choices.clusters[taken]
         sizes = sizes + np.bincount(targets, minlength=k) - np.bincount(sources, minlength=k)
         parts = np.split(targets, np.cumsum([len(border.rows) for border in borders])[:-1])
         labels = labels.map(_relabel, Local(border.rows for border in borders), Local(parts))
@@ -162,7 +172,9 @@ def _find_border(
     block: Block, labels: Array, costs: Array, centers: Centers, prices: np.ndarray, n_candidates: int, share: float
 ) -> tuple[Array, _Border]:
     """The margins; and the rows that would rather leave their clusters, with the others that would mind it least."""
-    xp, k, offsets = block.xp, len(centers), from_host(prices, labels)
+    xp = block.xp
+    k = len(centers)
+    offsets = from_host(prices, labels)
     clusters, paid = block.engine.nearest_few(block, centers, n_candidates, offsets)
     is_content = clusters[:, 0] == labels
     regrets = xp.where(is_content, 0.0, costs + take(offsets, labels) - paid[:, 0])
@@ -175,7 +187,8 @@ def _find_border(
     if index.shape[0] > most:
         index = take(index, from_host(np.arange(most) * index.shape[0] // most, index))
 
-    own, others = to_host(take(labels, index))[:, None], to_host(take(clusters, index))
+    own = to_host(take(labels, index))[:, None]
+    others = to_host(take(clusters, index))
     own_costs = to_host(take(costs, index))[:, None]
     other_costs = np.where(others == own, own_costs, to_host(take(paid, index)) - prices[others])
     choices = Choices(np.hstack([own, others]), np.hstack([own_costs, other_costs]))

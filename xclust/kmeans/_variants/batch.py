@@ -40,7 +40,9 @@ Result = TypeVar("Result")
 _ORIGIN_ROWS = 32  # of each problem, whose median may become its origin
 _OFFSET_RATIO = 16  # of the median's squared length to the rows' variance, from which products lose too many digits
 _ROW_BYTES = 100  # of the vectors that a fit keeps for each row
-_ROW_COPIES, _CENTER_COPIES = 4, 8  # at most, at one time
+# At most, at one time.
+_ROW_COPIES = 4
+_CENTER_COPIES = 8
 
 
 def read_stack(values: Any, name: str, axes: str) -> Array:
@@ -151,8 +153,10 @@ class Problems(NamedTuple):
     @contextmanager
     def open(self, part: slice, metric: str, job: Job) -> Iterator[Batch]:
         """Validate some problems, and compute on their device within the `with` block."""
-        stack, origins = self.stack[part, ...], None
-        place, (n_problems, n, _) = Place.of(stack), stack.shape
+        stack = self.stack[part, ...]
+        origins = None
+        place = Place.of(stack)
+        (n_problems, n, _) = stack.shape
         with place.active():
             if n_problems > 1 and metric not in UNIT_METRICS:
                 stack, origins = _subtract_origins(stack)
@@ -206,7 +210,8 @@ def _subtract_origins(stack: Array) -> tuple[Array, Array | None]:
 
 def _is_offset(stack: Array, origins: Array) -> Array:
     """For each column of each problem, whether every value is nearer to the origin than to 0, and survives it."""
-    xp, shifted = namespace(stack), stack - origins
+    xp = namespace(stack)
+    shifted = stack - origins
     is_safe = (xp.abs(shifted) < xp.abs(stack)) & (xp.abs(stack) < min(LONGEST, float(xp.finfo(stack.dtype).max)))
     if stack.dtype == xp.float32:  # in float64 a rounding is no more than any other route's
         is_safe &= stack - shifted == origins
@@ -215,7 +220,8 @@ def _is_offset(stack: Array, origins: Array) -> Array:
 
 def check_solvable(batch: Batch, k: int) -> None:
     """Refuse what a fit to all rows together would not notice about one problem."""
-    xp, block = batch.rows.xp, batch.block
+    xp = batch.rows.xp
+    block = batch.block
     counts = to_host(xp.count_nonzero(batch.masses(), axis=1))
     note = "" if batch.weights is None else ", counting only rows with a positive weight"
     batch.check(counts < k, f"n_samples={counts[np.argmax(counts < k)]} should be >= n_clusters={k}{note}.")

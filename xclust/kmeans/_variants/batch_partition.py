@@ -35,7 +35,9 @@ class BatchPartition(Partition):
 
     @classmethod
     def of(cls, batch: Batch, centers: Centers, tol: float) -> Self:
-        rows, xp, n_problems = batch.rows, batch.rows.xp, batch.n_problems
+        rows = batch.rows
+        xp = batch.rows.xp
+        n_problems = batch.n_problems
         assigned = batch.nearest(centers)[..., 0]
         sums = rows.engine.sum_by_label(batch.block, flat(assigned), len(centers), batch.weights)
         totals = xp.sum(batch.split(sums), axis=1)
@@ -61,7 +63,8 @@ class BatchPartition(Partition):
         return Local([flat(self.assigned)])
 
     def refill(self) -> Self:
-        batch, xp = self.batch, self.rows.xp
+        batch = self.batch
+        xp = self.rows.xp
         is_empty = (batch.split(self.update().weights()) < empty_weight(self.rows)) & self.is_active[:, None]
         needy = np.flatnonzero(is_empty.any(axis=1))
         if not len(needy):
@@ -69,9 +72,11 @@ class BatchPartition(Partition):
 
         # The rows of those problems alone, and in each of them the farthest first.
         index = flat(from_host(batch.n_rows * needy[:, None], self.sums) + arange(batch.n_rows, self.sums))
-        rows, labels = self.rows.subset(Local([index])), take(flat(self.assigned), index)
+        rows = self.rows.subset(Local([index]))
+        labels = take(flat(self.assigned), index)
         squares = off_center_squares(rows, self.centers, Local([labels])).only()
-        table, n_empty = xp.reshape(squares, (len(needy), -1)), is_empty[needy].sum(axis=1)
+        table = xp.reshape(squares, (len(needy), -1))
+        n_empty = is_empty[needy].sum(axis=1)
         farthest = xp.argsort(-table, axis=1)[:, : int(n_empty.max())]
         farthest = flat(farthest + batch.n_rows * arange(len(needy), table)[:, None])
 
@@ -93,7 +98,8 @@ class BatchPartition(Partition):
         return not self.is_unsettled().any()
 
     def reassign(self) -> Self:
-        centers, is_active = self.update().centers, self.is_unsettled()
+        centers = self.update().centers
+        is_active = self.is_unsettled()
         problems = np.flatnonzero(is_active)
         assigned = self.batch.nearest(Centers(centers), problems=problems)[..., 0]
         if not is_active.all():
@@ -110,7 +116,9 @@ class BatchPartition(Partition):
 
     def _sums_for(self, labels: Array) -> Array:
         """Only refilled problems are summed afresh: in the others, a new rounding would look like a shift."""
-        batch, engine, k = self.batch, self.rows.engine, self.sums.shape[0]
+        batch = self.batch
+        engine = self.rows.engine
+        k = self.sums.shape[0]
         if self.is_lopsided:
             return engine.sum_by_label(batch.block, labels, k, batch.weights)
         sums = self.sums + engine.sum_moves(batch.block, None, flat(self.assigned), labels, k, batch.weights)

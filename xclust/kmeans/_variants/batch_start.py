@@ -19,10 +19,17 @@ from xclust.kmeans._start.splitting import least_missed, try_splits
 from xclust.kmeans._variants.batch import Batch, merge
 from xclust.kmeans._variants.batch_partition import BatchPartition
 
-_SEEDING_ROWS, _LEAST_SEEDING_ROWS = 16, 4096  # in a problem's sample: for each cluster, and at least
-_QUICK_SHARE, _QUICK_TRIALS = 2, 3  # where a refinement follows: a sample so many times smaller, and so few candidates
-_REFINING_ROWS, _LEAST_REFINING_ROWS = 16, 2048
-_CENTERS_PER_MOVE, _LEAST_DEPTHS = (6, 24), (4, 1)  # a deep breath, and a shallow one for what that left
+# In a problem's sample: for each cluster, and at least.
+_SEEDING_ROWS = 16
+_LEAST_SEEDING_ROWS = 4096
+# Where a refinement follows: a sample so many times smaller, and so few candidates.
+_QUICK_SHARE = 2
+_QUICK_TRIALS = 3
+_REFINING_ROWS = 16
+_LEAST_REFINING_ROWS = 2048
+# A deep breath, and a shallow one for what that left.
+_CENTERS_PER_MOVE = (6, 24)
+_LEAST_DEPTHS = (4, 1)
 _ITERATIONS = 2  # of Lloyd's, before and after each half of a breath
 
 
@@ -37,12 +44,17 @@ def random_rows(batch: Batch, k: int, rng: np.random.Generator) -> Array:
 
 def kmeans_plus_plus(batch: Batch, k: int, rng: np.random.Generator, *, quick: bool) -> Array:
     """Greedy k-means++ on a sample of each problem, in rounds that each add several centres."""
-    size, trials = max(_SEEDING_ROWS * k, _LEAST_SEEDING_ROWS), 2 + int(math.log(k))
+    size = max(_SEEDING_ROWS * k, _LEAST_SEEDING_ROWS)
+    trials = 2 + int(math.log(k))
     if quick:
-        size, trials = size // _QUICK_SHARE, min(trials, _QUICK_TRIALS)
+        size = size // _QUICK_SHARE
+        trials = min(trials, _QUICK_TRIALS)
     sample = _sample(batch, size, rng, batch.block.norms)
-    xp, block, weights = sample.rows.xp, sample.block, _shares(sample.masses())
-    n_problems, problems = sample.n_problems, arange(sample.n_problems, weights)[:, None]
+    xp = sample.rows.xp
+    block = sample.block
+    weights = _shares(sample.masses())
+    n_problems = sample.n_problems
+    problems = arange(sample.n_problems, weights)[:, None]
     # Tables are in units of each problem's longest row, so that a tiny problem does not underflow beside a huge one.
     units = xp.max(sample.split(block.norms), axis=1, keepdims=True)
     units = xp.where(units > 0, units, 1.0)
@@ -50,7 +62,8 @@ def kmeans_plus_plus(batch: Batch, k: int, rng: np.random.Generator, *, quick: b
 
     winners = _draw(weights, 1, rng)
     chosen = xp.concat([winners] * (k + 1), axis=1)  # the last place takes the winners for which a problem has no room
-    counts, closest = full((n_problems, 1), 1, winners), full(weights.shape, math.inf, weights)
+    counts = full((n_problems, 1), 1, winners)
+    closest = full(weights.shape, math.inf, weights)
     while (count := int(xp.min(counts))) < k:
         latest = block.read(flat(winners), xp.float64)
         closest = xp.minimum(closest, sample.split(sample.squares(latest, sample.nearest(Centers(latest)))) / units)
@@ -66,7 +79,8 @@ def kmeans_plus_plus(batch: Batch, k: int, rng: np.random.Generator, *, quick: b
         has_place = is_kept & (places <= k)
         cells = problems * (k + 1) + xp.where(has_place, places - 1, k)
         winners = xp.where(has_place, winners, winners[:, :1])
-        chosen, counts = put_cells(chosen, flat(cells), flat(winners)), places[:, -1:]
+        chosen = put_cells(chosen, flat(cells), flat(winners))
+        counts = places[:, -1:]
     return block.read(flat(chosen[:, :k]), xp.float64)
 
 
@@ -78,9 +92,11 @@ def _shares(masses: Array, otherwise: Array | None = None) -> Array:
 
 def _draw(shares: Array, count: int, rng: np.random.Generator) -> Array:
     """So many rows of each problem, by `_shares`, which give the problems equal stretches of one line."""
-    xp, (n_problems, n_rows) = namespace(shares), shares.shape
+    xp = namespace(shares)
+    (n_problems, n_rows) = shares.shape
     uniforms = (np.arange(n_problems)[:, None] + rng.random((n_problems, count))) / n_problems
-    drawn, firsts = xp.reshape(draw(flat(shares), uniforms.ravel()), (-1, count)), n_rows * arange(n_problems, shares)
+    drawn = xp.reshape(draw(flat(shares), uniforms.ravel()), (-1, count))
+    firsts = n_rows * arange(n_problems, shares)
     return xp.minimum(
         xp.maximum(drawn, firsts[:, None]), firsts[:, None] + (n_rows - 1)
     )  # against rounding at the ends
@@ -97,7 +113,9 @@ def _sample(batch: Batch, size: int, rng: np.random.Generator, *merits: Array) -
 
 def _errors_with(points: Array, candidates: Array, closest: Array, weights: Array) -> Array:
     """The error that would remain in its problem if each of the points at `candidates` alone became a centre."""
-    xp, (n_problems, n, width), others = namespace(points), points.shape, take(merge(points), candidates)
+    xp = namespace(points)
+    (n_problems, n, width) = points.shape
+    others = take(merge(points), candidates)
 
     def add_up(tile: tuple[slice, slice]) -> Array:
         some, span = tile
@@ -105,21 +123,24 @@ def _errors_with(points: Array, candidates: Array, closest: Array, weights: Arra
         return flat(matmul(table, weights[some, span, None]))
 
     row_bytes = 8 * candidates.shape[1] + 2 * width
-    stretches, spans = row_tiles(n_problems, n * row_bytes, points), row_tiles(n, row_bytes, points)
+    stretches = row_tiles(n_problems, n * row_bytes, points)
+    spans = row_tiles(n, row_bytes, points)
     parts = join(map_tiles(add_up, list(product(stretches, spans)), points))
     return xp.sum(xp.reshape(parts, (n_problems, len(spans), -1)), axis=1)
 
 
 def _is_covered(winners: Array, closest: Array) -> Array:
     """Whether an earlier winner of the same round has halved each one's squared distance."""
-    xp, order = namespace(winners), arange(winners.shape[1], winners)
+    xp = namespace(winners)
+    order = arange(winners.shape[1], winners)
     is_near = as_float64(squared_distances(winners, winners)) <= closest[..., None] / 2
     return xp.any(is_near & (order < order[:, None]), axis=-1)
 
 
 def refine(batch: Batch, centers: Array, rng: np.random.Generator) -> Array:
     """Two breaths, as in `_refinement`, on a sample that favours small clusters and rows far from their centres."""
-    xp, k = batch.rows.xp, centers.shape[0] // batch.n_problems
+    xp = batch.rows.xp
+    k = centers.shape[0] // batch.n_problems
     size = max(_REFINING_ROWS * k, _LEAST_REFINING_ROWS)
     labels = flat(batch.nearest(Centers(centers)))
     sizes = take(cluster_weights(batch.rows, Local([labels]), centers.shape[0]), labels)
@@ -144,7 +165,8 @@ def _settle(sample: Batch, centers: Array) -> tuple[Array, Array]:
 
 
 def _breathe_in(sample: Batch, centers: Array, depth: int, rng: np.random.Generator) -> Array:
-    xp, labels = sample.rows.xp, flat(sample.nearest(Centers(centers)))
+    xp = sample.rows.xp
+    labels = flat(sample.nearest(Centers(centers)))
     stay, leave, gains = try_splits(sample.rows, centers, labels, sample.squares(centers, labels), rng)
     order = xp.argsort(-sample.split(gains), axis=1)
     best = order[:, :depth] + order.shape[1] * arange(sample.n_problems, order)[:, None]
@@ -153,10 +175,13 @@ def _breathe_in(sample: Batch, centers: Array, depth: int, rng: np.random.Genera
 
 
 def _breathe_out(sample: Batch, centers: Array, depth: int) -> Array:
-    engine, n_centers, pairs = sample.rows.engine, centers.shape[0], sample.nearest(Centers(centers), 2)
+    engine = sample.rows.engine
+    n_centers = centers.shape[0]
+    pairs = sample.nearest(Centers(centers), 2)
     losses = weigh(sample.squares(centers, pairs[..., 1]) - sample.squares(centers, pairs[..., 0]), sample.weights)
     worth = sample.split(to_host(reduce_by_label(losses, flat(pairs[..., 0]), n_centers)))
-    problems, k = np.arange(sample.n_problems), worth.shape[1]
+    problems = np.arange(sample.n_problems)
+    k = worth.shape[1]
     twins = to_host(engine.nearest_in_batch(engine.as_block(centers), Centers(centers), len(problems), problems, 2)) % k
     neighbors = np.where(twins[..., 0] == np.arange(k), twins[..., 1], twins[..., 0])
     dropped = [problem * k + least_missed(worth[problem], neighbors[problem], depth) for problem in problems]

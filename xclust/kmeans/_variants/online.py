@@ -23,7 +23,8 @@ from xclust.kmeans._start.sampling import SampleSize, sample_by, sensitivities
 from xclust.kmeans._start.splitting import draw_rivals, least_missed, split_gains, sum_halves
 
 # Rows from one review to the next, so that reviews take a small share of the time however small the batches are.
-_REVIEW_ROWS, _REVIEW_ROWS_PER_CLUSTER = 1024, 8
+_REVIEW_ROWS = 1024
+_REVIEW_ROWS_PER_CLUSTER = 8
 _REVIEW_SHARE = 1 / 8  # of a long stream, which has little news
 _USUAL_EXCESS = 1.25  # up to this ratio, rows fit worse before their update than after it in a steady stream too
 _SURPRISE = 1 / 8  # of an interval's usual error: a greater excess brings the review forward
@@ -36,7 +37,8 @@ _MOST_ROUNDS = 32  # in a review; a round splits a cluster only once, and a batc
 
 # A centre is abandoned if its rows all came in the first tenth of the stream, if it has under a quarter of the
 # mean weight, and if the stream is steady: the centres that had rows in its last tenth hold nine tenths of the weight.
-_TENTH, _LIGHT = 0.1, 0.25
+_TENTH = 0.1
+_LIGHT = 0.25
 _BEGINNING = 0.5  # the share of their time's rows that such centres must hold, or they are just early outliers
 
 _SAME_CENTER = 1 / 16  # of the squared distance to its neighbour: a centre that the user moved less is still itself
@@ -57,7 +59,9 @@ class RunningMeans(NamedTuple):
 
     @classmethod
     def of(cls, centers: Array, sums: Array, n_rows: int = 0, error: float = 0.0) -> "RunningMeans":
-        k, centers = centers.shape[0], namespace(centers).asarray(centers, copy=True)  # the user may edit theirs
+        # The user may edit theirs.
+        k = centers.shape[0]
+        centers = namespace(centers).asarray(centers, copy=True)
         return cls(centers, _undivided(sums), centers, np.full(2 * k, n_rows), n_rows, error, n_rows, 0.0, k)
 
     @classmethod
@@ -80,29 +84,34 @@ class RunningMeans(NamedTuple):
 
 def absorb(state: RunningMeans, batch: Rows, centers: Centers, *, were_given: bool) -> RunningMeans:
     """The state after a batch. `centers` are the state's, beside the batch; those that `were_given` are moved late."""
-    residuals, n_rows = measure(batch, centers), state.n_rows + batch.weights.n_positive
+    residuals = measure(batch, centers)
+    n_rows = state.n_rows + batch.weights.n_positive
     state = state._replace(recent_error=state.recent_error + residuals.error)
     if residuals.error and _is_review_due(state, batch, residuals, were_given):
-        k, rng = len(centers), np.random.default_rng(n_rows)
+        k = len(centers)
+        rng = np.random.default_rng(n_rows)
         drawn = sample_by(batch, sensitivities(batch, residuals, k), _REVIEW_SAMPLE.of(batch, k), rng)
         [(state, has_moved)] = drawn.collect(_review, state, n_rows)
         residuals = measure(batch, _beside(batch, state.centers)) if has_moved else residuals
     found = _sum_halves(batch, residuals, state.rivals)
-    halves, last_fed = state.halves + found, np.where(to_host(found[:, -1]) > 0, n_rows, state.last_fed)
+    halves = state.halves + found
+    last_fed = np.where(to_host(found[:, -1]) > 0, n_rows, state.last_fed)
     means = _means(batch, _joined(halves), state.centers)
     return state._replace(centers=means, halves=halves, last_fed=last_fed, n_rows=n_rows)
 
 
 def _is_review_due(state: RunningMeans, batch: Rows, residuals: Residuals, were_given: bool) -> bool:
     """While a centre has no rows, and otherwise after an interval, or sooner if the recent rows fit badly."""
-    k, n_rows = state.centers.shape[0], state.n_rows + batch.weights.n_positive
+    k = state.centers.shape[0]
+    n_rows = state.n_rows + batch.weights.n_positive
     weights = to_host(state.halves[:k, -1] + state.halves[k:, -1])
     if not weights.all() and not (weights + to_host(cluster_weights(batch, residuals.labels, k))).all():
         return not were_given or n_rows >= _PATIENCE * k
     interval = max(_REVIEW_ROWS, _REVIEW_ROWS_PER_CLUSTER * k)
     if were_given and n_rows < interval:
         return False
-    interval, n_recent = min(interval, state.n_rows), n_rows - state.reviewed_at
+    interval = min(interval, state.n_rows)
+    n_recent = n_rows - state.reviewed_at
     mean_error = state.error / max(state.n_rows, 1)
     excess = state.recent_error - _USUAL_EXCESS * mean_error * n_recent
     return n_recent >= max(interval, _REVIEW_SHARE * n_rows) or excess > _SURPRISE * mean_error * interval
@@ -110,7 +119,10 @@ def _is_review_due(state: RunningMeans, batch: Rows, residuals: Residuals, were_
 
 def _review(batch: Rows, state: RunningMeans, n_rows: int) -> tuple[RunningMeans, bool]:
     """The state with which to absorb a batch that lies in one block, and whether any centre has moved."""
-    xp, k, rng, has_moved = batch.xp, state.centers.shape[0], np.random.default_rng(n_rows), False
+    xp = batch.xp
+    k = state.centers.shape[0]
+    rng = np.random.default_rng(n_rows)
+    has_moved = False
     for _ in range(_MOST_ROUNDS):
         residuals = measure(batch, _beside(batch, state.centers))
         state, halves = _challenge_rivals(batch, state, residuals, rng)
@@ -121,7 +133,8 @@ def _review(batch: Rows, state: RunningMeans, n_rows: int) -> tuple[RunningMeans
         moves = _choose_moves(batch, state, halves, means, is_abandoned)
         if moves is None:
             break
-        state, has_moved = _move(batch, state, halves, moves), True
+        state = _move(batch, state, halves, moves)
+        has_moved = True
         if moves.gain < _LEAST_GAIN * residuals.error:
             break
     return state._replace(reviewed_at=n_rows, recent_error=0.0), has_moved
@@ -131,11 +144,15 @@ def _challenge_rivals(
     batch: Rows, state: RunningMeans, residuals: Residuals, rng: np.random.Generator
 ) -> tuple[RunningMeans, Array]:
     """The state with a new rival wherever the old one is idle or splits worse, and its halves with the batch added."""
-    xp, k, centers = batch.xp, state.centers.shape[0], _beside(batch, state.centers)
+    xp = batch.xp
+    k = state.centers.shape[0]
+    centers = _beside(batch, state.centers)
     drawn = draw_rivals(*batch.only(), centers.values, residuals.labels.only(), residuals.squares.only(), rng)
-    challengers, undivided = unshifted(batch, drawn), _undivided(state.sums())
+    challengers = unshifted(batch, drawn)
+    undivided = _undivided(state.sums())
     found = _sum_halves(batch, residuals, state.rivals)
-    old, new = state.halves + found, undivided + _sum_halves(batch, residuals, challengers)
+    old = state.halves + found
+    new = undivided + _sum_halves(batch, residuals, challengers)
 
     fallback = xp.concat([state.centers, state.centers])
     old_gains, new_gains = (to_host(split_gains(_means(batch, halves, fallback), halves)) for halves in (old, new))
@@ -159,7 +176,8 @@ def _choose_moves(
     batch: Rows, state: RunningMeans, halves: Array, means: Array, is_abandoned: np.ndarray
 ) -> _Moves | None:
     """The most splits such that, once they are made, as many centres can be dropped at a clearly smaller loss."""
-    k, engine = state.centers.shape[0], batch.engine
+    k = state.centers.shape[0]
+    engine = batch.engine
     gains = to_host(split_gains(means, halves))
     floors = _ROUNDING * to_host(squared_norms(state.centers) * _joined(halves)[:, -1])
     split = np.argsort(-gains, kind="stable")
@@ -169,7 +187,8 @@ def _choose_moves(
         points = _means(batch, pieces, take(means, from_host(np.r_[:k, k + split], means)))
         nearest = engine.nearest_neighbors(points - points[0, :])
         losses = to_host(pieces[:, -1] * squared_norms(points - take(points, nearest)))[:k]
-        losses, neighbors = np.where(is_abandoned, 0.0, losses), to_host(nearest)
+        losses = np.where(is_abandoned, 0.0, losses)
+        neighbors = to_host(nearest)
         losses[split[neighbors[split] == k + np.arange(count)]] = np.inf  # which would only undo the split
         dropped = least_missed(np.r_[losses, np.full(count, np.inf)], neighbors, count)
         dropped = dropped[(dropped < k) & ~np.isin(neighbors[dropped], dropped)]
@@ -189,14 +208,16 @@ def _are_abandoned(state: RunningMeans, halves: Array, n_rows: int) -> np.ndarra
     is_steady = weights[last_fed > 1 - _TENTH].sum() >= (1 - _TENTH) * weights.sum()
     is_left = is_steady & (last_fed < _TENTH) & (weights < _LIGHT * weights.mean())
     order = np.argsort(last_fed)
-    times, shares = last_fed[order], np.cumsum((weights * is_left)[order]) / weights.sum()
+    times = last_fed[order]
+    shares = np.cumsum((weights * is_left)[order]) / weights.sum()
     end = times[is_left[order] & (shares >= _BEGINNING * times)].max(initial=-1.0)
     return np.asarray(is_left & (last_fed <= end))
 
 
 def _move(batch: Rows, state: RunningMeans, halves: Array, moves: _Moves) -> RunningMeans:
     """Regroup the earlier rows. The centres that change go where those and the batch, as in `halves`, put them."""
-    xp, k = batch.xp, state.centers.shape[0]
+    xp = batch.xp
+    k = state.centers.shape[0]
     homes = np.r_[:k, moves.dropped]  # the cluster in which each piece ends; k for none
     homes[moves.dropped] = np.where(moves.heirs < 0, k, homes[moves.heirs])
     has_changed = np.isin(np.arange(k), np.r_[moves.split, moves.dropped, homes[moves.dropped]])
@@ -222,10 +243,13 @@ def follow_user(state: RunningMeans, batch: Rows, centers: Array) -> RunningMean
 
     A centre on or beside an earlier one inherits its weight. The others share out the remaining weights in order.
     """
-    xp, engine, earlier = batch.xp, batch.engine, state.centers
+    xp = batch.xp
+    engine = batch.engine
+    earlier = state.centers
     if centers.shape == earlier.shape and xp.all(centers == earlier):
         return state
-    k, n_earlier = centers.shape[0], earlier.shape[0]
+    k = centers.shape[0]
+    n_earlier = earlier.shape[0]
     if centers.shape[1] != earlier.shape[1]:
         return RunningMeans.unfed(centers)
     nearest = engine.nearest(engine.as_block(centers), Centers(earlier)).labels
@@ -235,9 +259,11 @@ def follow_user(state: RunningMeans, batch: Rows, centers: Array) -> RunningMean
     is_beside = to_host(squared_norms(centers - take(earlier, nearest)) <= _SAME_CENTER * take(spacing, nearest))
     claimed, first = np.unique(to_host(nearest)[is_beside], return_index=True)
     claimants = np.flatnonzero(is_beside)[first]
-    others, unclaimed = np.delete(np.arange(k), claimants), np.delete(np.arange(n_earlier), claimed)
+    others = np.delete(np.arange(k), claimants)
+    unclaimed = np.delete(np.arange(n_earlier), claimed)
     sources = np.full(k, n_earlier)  # a further centre, without weight
-    sources[claimants], sources[others[: len(unclaimed)]] = claimed, unclaimed[: len(others)]
+    sources[claimants] = claimed
+    sources[others[: len(unclaimed)]] = unclaimed[: len(others)]
 
     sums = take(xp.concat([state.sums(), full((1, earlier.shape[1] + 1), 0, earlier)]), from_host(sources, earlier))
     lengths = xp.sqrt(squared_norms(sums[:, :-1])) if batch.is_unit else sums[:, -1]
@@ -257,7 +283,8 @@ def _undivided(sums: Array) -> Array:
 
 def _pieces(halves: Array, split: np.ndarray) -> Array:
     """The sums of the k clusters, of which the `split` ones keep their first halves, and then those others' second."""
-    k, index = halves.shape[0] // 2, from_host(split, halves)
+    k = halves.shape[0] // 2
+    index = from_host(split, halves)
     return namespace(halves).concat([put(_joined(halves), index, take(halves, index)), take(halves, k + index)])
 
 

@@ -17,7 +17,9 @@ import numpy as np
 CHOICE_BYTES = 128  # that `transport` needs for each choice of each row
 
 _PUSH = 1 / 4  # of the slack, by which a price passes the point at which the first row would leave
-_PATIENCE, _GROWTH = 2, 2  # after so many phases the slack grows with each one, so that they stay few
+# After so many phases the slack grows with each one, so that they stay few.
+_PATIENCE = 2
+_GROWTH = 2
 
 
 class Limits(NamedTuple):
@@ -53,17 +55,21 @@ def transport(
     The present `sizes` count other rows too, and are within the limits. So a solution exists, whatever the prices.
     With a `slack` of 0 or more every arc of a shortest path is free, so each phase lowers the surplus.
     """
-    (clusters, costs), k, rows = choices, len(sizes), np.arange(len(choices.costs))
+    (clusters, costs) = choices
+    k = len(sizes)
+    rows = np.arange(len(choices.costs))
     others = sizes - np.bincount(clusters[:, 0], minlength=k)
     picks = np.argmin(costs + prices[clusters], axis=1)
     sizes = others + np.bincount(clusters[rows, picks], minlength=k)
     quotas = np.where(prices > 0, limits.most, np.where(prices < 0, limits.least, np.clip(sizes, *limits)))
 
-    phase, push = 0, _PUSH * slack
+    phase = 0
+    push = _PUSH * slack
     while (surplus := np.append(sizes - quotas, quotas.sum() - sizes.sum())).any():
         phase += 1
         slack *= _GROWTH if phase > _PATIENCE else 1
-        own, paid = clusters[rows, picks], costs + prices[clusters]
+        own = clusters[rows, picks]
+        paid = costs + prices[clusters]
         lengths = np.maximum(paid - paid[rows, picks][:, None] + push, 0)
         pool_arcs, room = _pool_arcs(quotas, limits, prices)
         moves = _Arcs(np.repeat(own, clusters.shape[1]), clusters.ravel(), lengths.ravel())
@@ -76,7 +82,8 @@ def transport(
             own, clusters, is_free, pool_arcs._replace(values=room).at(is_open), surplus
         )
         picks[movers] = np.argmax(clusters[movers] == targets[:, None], axis=1)
-        sizes, quotas = others + np.bincount(clusters[rows, picks], minlength=k), quotas + handed
+        sizes = others + np.bincount(clusters[rows, picks], minlength=k)
+        quotas = quotas + handed
 
     if limits.least == limits.most:  # only the differences matter, and small prices cost the fewest digits
         return picks, prices - np.median(prices)
@@ -90,7 +97,8 @@ def lowest_cost(least_paid: float, prices: np.ndarray, limits: Limits) -> float:
 
 def _pool_arcs(quotas: np.ndarray, limits: Limits, prices: np.ndarray) -> tuple[_Arcs, np.ndarray]:
     """The arcs that raise a quota and those that lower one, with their lengths. With them, their capacities."""
-    clusters, pool = np.arange(len(quotas)), np.full(len(quotas), len(quotas))
+    clusters = np.arange(len(quotas))
+    pool = np.full(len(quotas), len(quotas))
     arcs = _Arcs.join(_Arcs(clusters, pool, np.maximum(-prices, 0)), _Arcs(pool, clusters, np.maximum(prices, 0)))
     room = np.concatenate([limits.most - quotas, quotas - limits.least])
     return arcs.at(room > 0), room[room > 0]
@@ -106,7 +114,8 @@ def _distances(arcs: _Arcs, surplus: np.ndarray) -> np.ndarray:
     order = np.argsort(pairs)
     pairs = pairs[order]
     firsts = np.flatnonzero(np.diff(pairs, prepend=-1))
-    shortest, (tails, heads) = np.minimum.reduceat(arcs.values[order], firsts), np.divmod(pairs[firsts], n_nodes)
+    shortest = np.minimum.reduceat(arcs.values[order], firsts)
+    (tails, heads) = np.divmod(pairs[firsts], n_nodes)
     bounds = np.searchsorted(tails, np.arange(n_nodes + 1))
     graph = csr_array((shortest, heads.astype(np.int32), bounds.astype(np.int32)), shape=(n_nodes, n_nodes))
     reach = dijkstra(graph, indices=np.flatnonzero(surplus > 0), min_only=True)
@@ -121,11 +130,16 @@ def _most_moves(
     from scipy.sparse.csgraph import maximum_flow
 
     pool = len(surplus) - 1
-    source, sink, first_row = pool + 1, pool + 2, pool + 3
+    source = pool + 1
+    sink = pool + 2
+    first_row = pool + 3
     rows, columns = np.nonzero(is_free)
     is_first = np.diff(rows, prepend=-1) > 0
-    movable, nodes = rows[is_first], first_row - 1 + np.cumsum(is_first)  # a node for each row, so that it moves once
-    over, under = np.flatnonzero(surplus > 0), np.flatnonzero(surplus < 0)
+    # A node for each row, so that it moves once.
+    movable = rows[is_first]
+    nodes = first_row - 1 + np.cumsum(is_first)
+    over = np.flatnonzero(surplus > 0)
+    under = np.flatnonzero(surplus < 0)
     tails, heads, capacities = _Arcs.join(
         _Arcs(np.full_like(over, source), over, surplus[over]),
         _Arcs(under, np.full_like(under, sink), -surplus[under]),
@@ -139,7 +153,8 @@ def _most_moves(
     flow = maximum_flow(network, source, sink).flow
 
     tails = np.repeat(np.arange(shape[0]), np.diff(flow.indptr))
-    is_move, is_handed = (tails >= first_row) & (flow.data > 0), (tails == pool) & (flow.indices < pool)
+    is_move = (tails >= first_row) & (flow.data > 0)
+    is_handed = (tails == pool) & (flow.indices < pool)
     handed = np.zeros(pool, np.int64)
     handed[flow.indices[is_handed]] = -flow.data[is_handed]
     return movable[tails[is_move] - first_row], flow.indices[is_move], handed

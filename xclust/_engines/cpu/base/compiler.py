@@ -29,7 +29,8 @@ _SOURCES = hashlib.sha256(
 CACHE_LINE = 64  # bytes
 
 if sys.platform != "win32":  # a child that was forked while another thread compiled could never take the lock
-    _acquire, _release = global_compiler_lock.acquire, global_compiler_lock.release
+    _acquire = global_compiler_lock.acquire
+    _release = global_compiler_lock.release
     os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)
 
 

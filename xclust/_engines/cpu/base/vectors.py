@@ -26,12 +26,14 @@ SPAN = 16  # lanes of a vector that runs along a row
 # Of a vector that runs across rows: an eighth of the registers. Kernels store whole spans into a row of LANES cells.
 LANES = max(REGISTER_LANES * N_REGISTERS // 8, SPAN)
 
-INT32, INT64 = ir.IntType(32), ir.IntType(64)
+INT32 = ir.IntType(32)
+INT64 = ir.IntType(64)
 
 
 class VectorType(types.Type):
     def __init__(self, dtype: Any, count: int) -> None:
-        self.dtype, self.count = dtype, count
+        self.dtype = dtype
+        self.count = count
         super().__init__(f"Vector({dtype}, {count})")
 
 
@@ -107,7 +109,8 @@ def convert_lanes(context: Any, builder: Any, vector: Any, source: Any, target: 
     """The vector with lanes of another type, as `astype` would make them."""
     if source == target:
         return vector
-    kind, is_signed = ir.VectorType(context.get_value_type(target), vector.type.count), getattr(source, "signed", False)
+    kind = ir.VectorType(context.get_value_type(target), vector.type.count)
+    is_signed = getattr(source, "signed", False)
     grows = getattr(source, "bitwidth", 1) < target.bitwidth
     if isinstance(source, types.Float):
         how = ("fpext" if grows else "fptrunc") if isinstance(target, types.Float) else "fptosi"
@@ -174,7 +177,9 @@ def _extreme(symbol: str) -> Callable[..., Any]:
     return lambda builder, dtype, a, b: builder.select(_comparison(symbol)(builder, dtype, a, b), a, b)
 
 
-_add, _least, _greatest = _arithmetic("fadd", "add"), _extreme("<"), _extreme(">")
+_add = _arithmetic("fadd", "add")
+_least = _extreme("<")
+_greatest = _extreme(">")
 _define([operator.add, operator.iadd], _add)
 _define([operator.sub, operator.isub], _arithmetic("fsub", "sub"))
 _define([operator.mul, operator.imul], _arithmetic("fmul", "mul"))
@@ -265,7 +270,8 @@ def lane_numbers(_: Any, count: Any) -> Any:
 
 def _indexed(context: Any, builder: Any, signature: Any, values: Any, count: int) -> Any:
     """The address for a call whose first arguments are an array and an index."""
-    (array, index, *_), is_tuple = signature.args, isinstance(signature.args[1], types.BaseTuple)
+    (array, index, *_) = signature.args
+    is_tuple = isinstance(signature.args[1], types.BaseTuple)
     parts = zip(cgutils.unpack_tuple(builder, values[1]), index, strict=True) if is_tuple else [(values[1], index)]
     indices = [context.cast(builder, *part, types.int64) for part in parts]
     return address(context, builder, array, values[0], indices, count)
@@ -292,17 +298,17 @@ def load_span(_: Any, array: Any, index: Any) -> Any:
     """SPAN values along the last axis. Lanes beyond its end hold anything: `head` clears them."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        whole, lane = context.make_array(array)(context, builder, values[0]), context.get_data_type(array.dtype)
-        pointer, end = _indexed(context, builder, signature, values, 1), builder.gep(whole.data, [whole.nitems])
+        whole = context.make_array(array)(context, builder, values[0])
+        lane = context.get_data_type(array.dtype)
+        pointer = _indexed(context, builder, signature, values, 1)
+        end = builder.gep(whole.data, [whole.nitems])
         is_inside = builder.icmp_unsigned("<=", builder.gep(pointer, [INT64(SPAN)]), end)
         with builder.if_else(is_inside, likely=True) as (inside, at_the_end):
             with inside:
                 loads = [(load_at(builder, pointer, lane, SPAN), builder.block)]
             with at_the_end:  # of the array's memory, where a load must leave out the lanes beyond
-                gap, kind = (
-                    builder.sub(builder.ptrtoint(end, INT64), builder.ptrtoint(pointer, INT64)),
-                    loads[0][0].type,
-                )
+                gap = builder.sub(builder.ptrtoint(end, INT64), builder.ptrtoint(pointer, INT64))
+                kind = loads[0][0].type
                 mask = _first_lanes(builder, builder.udiv(gap, INT64(array.dtype.bitwidth // 8)), SPAN)
                 arguments = builder.bitcast(pointer, kind.as_pointer()), INT32(1), mask, ir.Constant(kind, None)
                 loads.append(
@@ -404,5 +410,6 @@ def append_lanes(listed: Any, count: int, first: int, mask: Vector) -> int:
     lanes = bits(mask)
     while lanes:
         listed[count] = first + first_bit(lanes)
-        count, lanes = count + 1, lanes & (lanes - 1)
+        count = count + 1
+        lanes = lanes & (lanes - 1)
     return count

@@ -56,10 +56,12 @@ class _Jobs(NamedTuple):
 
 def nearest_in_batch(block: Block, centers: Centers, n_problems: int, problems: np.ndarray, count: int) -> np.ndarray:
     n, k = len(block) // n_problems, len(centers) // n_problems
-    tiles_each, tiles = -(-n // TILE_ROWS), block.copies[_Tiles]
+    tiles_each = -(-n // TILE_ROWS)
+    tiles = block.copies[_Tiles]
     if tiles.rows is None or tiles.n_problems != n_problems:
         padded = np.minimum(np.arange(tiles_each * TILE_ROWS), n - 1)
-        tiles.n_problems, tiles.rows = n_problems, (n * np.arange(n_problems)[:, None] + padded).reshape(-1, TILE_ROWS)
+        tiles.n_problems = n_problems
+        tiles.rows = (n * np.arange(n_problems)[:, None] + padded).reshape(-1, TILE_ROWS)
     firsts = np.repeat(k * np.arange(n_problems), tiles_each)
     wanted = (tiles_each * problems[:, None] + np.arange(tiles_each)).ravel()
     screen = _narrow_screen(block, centers, k) if count == 1 else None
@@ -72,7 +74,8 @@ def nearest_in_batch(block: Block, centers: Centers, n_problems: int, problems: 
     lengths = np.tile(np.minimum(n - offsets, TILE_ROWS), len(problems))
     jobs = _Jobs(firsts[wanted], starts, lengths, np.zeros(len(wanted), bool))
     labels = np.empty(len(problems) * n, np.int64)
-    columns, name_mask = (0,) * block.n_features, 2 ** (k - 1).bit_length() - 1
+    columns = (0,) * block.n_features
+    name_mask = 2 ** (k - 1).bit_length() - 1
 
     def work(panels: Packed, slots: np.ndarray, part: slice) -> None:
         some = _Jobs(*(field[part] for field in jobs))
@@ -111,17 +114,21 @@ def _screen_tiles(
     With its centre's number in the low bits, a bound is compared as an integer, which leaves the floating-point units
     to the products. That keeps the order, except among negative bounds, of which two are a close call anyway.
     """
-    points, blur = screen.points, np.float32((name_mask + 1) / 2**_FRACTION_BITS)
+    points = screen.points
+    blur = np.float32((name_mask + 1) / 2**_FRACTION_BITS)
     for number in range(len(slots)):
         first, length = jobs.firsts[number], jobs.lengths[number]
         for start in range(0, length, LANES):
             slot = slots[number] * TILE_ROWS + start
-            panel, norms = panels.values[slot // LANES], convert(load(panels.norms, slot), np.float32)
+            panel = panels.values[slot // LANES]
+            norms = convert(load(panels.norms, slot), np.float32)
             own = own_terms(screen, norms)
             best = second = full(LANES, _NOBODY, np.int32)
             for name in range(0, k, 2):
-                one, other = np.uint64(first + name), np.uint64(first + min(name + 1, k - 1))
-                to_one, to_other = own + screen.terms[one], own + screen.terms[other]
+                one = np.uint64(first + name)
+                other = np.uint64(first + min(name + 1, k - 1))
+                to_one = own + screen.terms[one]
+                to_other = own + screen.terms[other]
                 for column in range(len(columns)):
                     values = load(panel, column)
                     to_one = fma(values, points[one, column], to_one)
@@ -135,7 +142,8 @@ def _screen_tiles(
                 store(scratch, 0, (best & name_mask) + first)
                 for lane in range(length - start):
                     labels[jobs.starts[number] + start + lane] = scratch[lane]
-            least, rival = _reinterpret(best), _reinterpret(second)
+            least = _reinterpret(best)
+            rival = _reinterpret(second)
             upper = upper_bounds(screen, least + abs(least) * blur - own, norms)
             if bits(rival - abs(rival) * blur <= upper):
                 jobs.is_left[number] = True

@@ -24,7 +24,8 @@ _SPARE_CONTENDERS = 2**12  # room in that list beyond one tile's allowance
 
 
 def nearest(block: Block, centers: Centers, offsets: np.ndarray | None, exclude: np.ndarray | None) -> Nearest:
-    n, tiling = len(block), Tiling(block)
+    n = len(block)
+    tiling = Tiling(block)
     if exclude is not None:
         exclude = np.concatenate([exclude, np.zeros(tiling.padded_size - n, np.int32)], dtype=np.int32)
     answer = _Search(tiling, centers, offsets, exclude=exclude).run()
@@ -86,13 +87,18 @@ class _Search:
         known: Nearest | None = None,
         minima: np.ndarray | None = None,
     ) -> None:
-        self.tiling, self.centers, self.offsets, self.k = tiling, centers, offsets, range_size or len(centers)
+        self.tiling = tiling
+        self.centers = centers
+        self.offsets = offsets
+        self.k = range_size or len(centers)
         stored, points = centers.for_differences(tiling.block)
         self.exact = Exact(Rows.of(stored), operand(points, np.float64), operand(offsets, np.float64), tiling.order)
 
-        bounds, shape = np.float32 if fits_float32(tiling.block) else np.float64, (tiling.padded_size, count)
+        bounds = np.float32 if fits_float32(tiling.block) else np.float64
+        shape = (tiling.padded_size, count)
         labels, upper = known or (np.empty(shape, np.int64), np.empty(tiling.padded_size, bounds))
-        self.labels, self.squares = operand(labels, np.int64).reshape(shape), np.empty(shape)
+        self.labels = operand(labels, np.int64).reshape(shape)
+        self.squares = np.empty(shape)
         self.question = Question(
             n_positions=len(tiling.order),
             candidates=operand(candidates, bool, 2).view(np.uint8),
@@ -108,8 +114,10 @@ class _Search:
 
     def run(self, wanted: np.ndarray | None = None) -> Answer:
         """For the `wanted` tiles, or all."""
-        block, tiles = self.tiling.block, np.arange(self.tiling.n_tiles) if wanted is None else wanted
-        failures, magnitude = block.findings[_Failures].in_a_row, self.k.bit_length()
+        block = self.tiling.block
+        tiles = np.arange(self.tiling.n_tiles) if wanted is None else wanted
+        failures = block.findings[_Failures].in_a_row
+        magnitude = self.k.bit_length()
         for precision in precisions(block):
             if not len(tiles) or (precision == BYTES and failures[magnitude] >= thresholds_of(block).byte_patience):
                 continue
@@ -125,7 +133,10 @@ class _Search:
             screen = Screen.exact(self.exact.centers, self.offsets)
         elif not (screen := Screen.of(self.centers, self.offsets, precision)).is_in_range():
             return tiles
-        question, answer, k, count = self.question, self.answer, self.k, self.labels.shape[1]
+        question = self.question
+        answer = self.answer
+        k = self.k
+        count = self.labels.shape[1]
         thresholds = thresholds_of(self.tiling.block)
         rechecks = {BYTES: thresholds.byte_rechecks, np.float32: thresholds.float32_rechecks, EXACT: (1.0, 0.0)}
         each, share = rechecks[precision]
@@ -134,7 +145,9 @@ class _Search:
         is_left = np.zeros(len(tiles), bool)
 
         def work(panels: Packed, slots: np.ndarray, part: slice) -> None:
-            table, some, flags = empty_table(self.tiling.block, k, precision), tiles[part], is_left[part]
+            table = empty_table(self.tiling.block, k, precision)
+            some = tiles[part]
+            flags = is_left[part]
             scratch = Scratch(np.arange(k), table, np.empty((count - 1, LANES), table.dtype), np.empty(room, np.int64))
             while len(some):
                 n_done, n_contenders = search(question, screen, panels, some, slots, allowance, answer, scratch, flags)
@@ -142,7 +155,9 @@ class _Search:
                 if count > 1:  # by centre, since with so many for each row it is the centres that miss the cache
                     contenders.sort()
                 recheck(self.exact, contenders, self.labels, self.squares)
-                some, slots, flags = some[n_done:], slots[n_done:], flags[n_done:]
+                some = some[n_done:]
+                slots = slots[n_done:]
+                flags = flags[n_done:]
 
         sample = question.candidates[::16]
         n_listed = np.count_nonzero(sample) / len(sample) if sample.size else k

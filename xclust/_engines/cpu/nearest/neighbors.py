@@ -34,7 +34,9 @@ from xclust._runtime.progress import steps
 _FIRST_PART = 1024  # rows, on which a screen's precision is first judged
 _RECHECK_COST = 64  # in cells of the next finer screen
 _TABLE_ROWS = 8 * GROUP
-_FLOAT32_UNDERFLOW, _FLOAT64_UNDERFLOW = 1e-32, 1e-300  # more than a product can lose to it
+# More than a product can lose to it.
+_FLOAT32_UNDERFLOW = 1e-32
+_FLOAT64_UNDERFLOW = 1e-300
 
 
 class _Lists(NamedTuple):
@@ -78,7 +80,8 @@ class _Tree(NamedTuple):
     @classmethod
     def of_one_leaf(cls, block: Block, rows: np.ndarray) -> "_Tree":
         """No walk looks at the box of the root."""
-        points, corners = pack_points(Rows.of(block.unshifted), rows, np.float64).values, np.empty((0, 0))
+        points = pack_points(Rows.of(block.unshifted), rows, np.float64).values
+        corners = np.empty((0, 0))
         return cls(points, rows[None, :], corners, corners, rows[:0], rows[:0])
 
 
@@ -94,8 +97,10 @@ class _Part(NamedTuple):
 
 def nearest_rows(block: Block, search: Search, queries: np.ndarray, count: int, thresholds: CpuThresholds) -> Neighbors:
     found = Neighbors(np.full((len(queries), count), -1), np.full((len(queries), count), np.inf))
-    labels, floors = operand(search.labels, np.int64), operand(search.floors, np.float64)
-    lists, p = _Lists(labels, floors, operand(queries, np.int64), *found), 1 if search.metric == "manhattan" else 2
+    labels = operand(search.labels, np.int64)
+    floors = operand(search.floors, np.float64)
+    lists = _Lists(labels, floors, operand(queries, np.int64), *found)
+    p = 1 if search.metric == "manhattan" else 2
     if search.boxes is not None:
         _walk_tree(block, _Tree.of(search.boxes, labels), lists, p)
     elif p == 1:
@@ -118,7 +123,8 @@ def _begin(lists: _Lists, first: int, lanes: _Lanes) -> None:
     """Take up the queries from `first` on. Nothing can enter the lanes beyond the last."""
     for lane in range(LANES):
         query = min(first + lane, len(lists.queries) - 1)
-        lanes.labels[lane], lanes.floors[lane] = lists.labels[lists.queries[query]], lists.floors[lists.queries[query]]
+        lanes.labels[lane] = lists.labels[lists.queries[query]]
+        lanes.floors[lane] = lists.floors[lists.queries[query]]
         lanes.last_rows[lane] = lists.rows[query, -1]
         lanes.last_distances[lane] = lists.distances[query, -1] if query == first + lane else -np.inf
 
@@ -126,7 +132,8 @@ def _begin(lists: _Lists, first: int, lanes: _Lanes) -> None:
 @inline
 def _would_enter(lanes: _Lanes, distances: Vector, row: int, label: int) -> Vector:
     """Of two rows at the same distance, the earlier wins."""
-    distances, last = maximum(distances, load(lanes.floors, 0)), load(lanes.last_distances, 0)
+    distances = maximum(distances, load(lanes.floors, 0))
+    last = load(lanes.last_distances, 0)
     beats = (distances < last) | ((distances == last) & (load(lanes.last_rows, 0) > row))
     return beats & (load(lanes.labels, 0) != label)
 
@@ -141,15 +148,22 @@ def _contenders(lists: _Lists, lanes: _Lanes, lower: Vector, row: int) -> int:
 
 @inline
 def _insert(lists: _Lists, first: int, lanes: _Lanes, lane: int, row: int, distance: float) -> bool:
-    rows, distances, query, count = lists.rows, lists.distances, first + lane, lists.rows.shape[1]
-    distance, place = max(distance, lanes.floors[lane], lists.floors[row]), count
+    rows = lists.rows
+    distances = lists.distances
+    query = first + lane
+    count = lists.rows.shape[1]
+    distance = max(distance, lanes.floors[lane], lists.floors[row])
+    place = count
     while place and (distance, row) < (distances[query, place - 1], rows[query, place - 1]):
         place -= 1
         if place + 1 < count:
-            rows[query, place + 1], distances[query, place + 1] = rows[query, place], distances[query, place]
+            rows[query, place + 1] = rows[query, place]
+            distances[query, place + 1] = distances[query, place]
     if place < count:
-        rows[query, place], distances[query, place] = row, distance
-        lanes.last_rows[lane], lanes.last_distances[lane] = rows[query, count - 1], distances[query, count - 1]
+        rows[query, place] = row
+        distances[query, place] = distance
+        lanes.last_rows[lane] = rows[query, count - 1]
+        lanes.last_distances[lane] = distances[query, count - 1]
     return place < count
 
 
@@ -157,7 +171,8 @@ def _parts(block: Block, dtype: Any) -> Iterator[np.ndarray]:
     """All rows, in growing parts that fit the cache. Were they not shuffled, each might be nearer than all before."""
     shuffled = np.random.default_rng(0).permutation(len(block))
     most = max(_TABLE_ROWS, 2 * scratch_bytes(block.data) // Packed.row_bytes(block.n_features, dtype))
-    begin, done = steps(len(block)), 0
+    begin = steps(len(block))
+    done = 0
     while done < len(block):
         part = shuffled[done : done + min(most, max(_FIRST_PART, 4 * done))]
         begin(done)
@@ -166,7 +181,8 @@ def _parts(block: Block, dtype: Any) -> Iterator[np.ndarray]:
 
 
 def _walk_tree(block: Block, tree: _Tree, lists: _Lists, p: int) -> None:
-    rows, width = Rows.of(block.unshifted), block.n_features
+    rows = Rows.of(block.unshifted)
+    width = block.n_features
 
     def walk(start: int, stop: int) -> None:
         panels = pack_panels(rows, lists.queries[start * LANES : stop * LANES], np.float64)
@@ -210,15 +226,19 @@ def _walk(panels: np.ndarray, start: int, tree: _Tree, p: int, lists: _Lists, la
     """Depth first, and the nearer half first. Columns are added from left to right, as in every engine."""
     n_leaves, size = tree.leaves.shape
     for number in range(len(panels)):
-        panel, first = panels[number], start + number * LANES
+        panel = panels[number]
+        first = start + number * LANES
         _begin(lists, first, lanes)
-        stack[0], n_waiting = 1, 1
+        stack[0] = 1
+        n_waiting = 1
         while n_waiting:
             n_waiting -= 1
             node = stack[n_waiting]
             if node < n_leaves:
-                near, far = 2 * node, 2 * node + 1
-                near_gap, far_gap = _least_gap(panel, tree, near, p, lanes), _least_gap(panel, tree, far, p, lanes)
+                near = 2 * node
+                far = 2 * node + 1
+                near_gap = _least_gap(panel, tree, near, p, lanes)
+                far_gap = _least_gap(panel, tree, far, p, lanes)
                 if (far_gap, tree.firsts[far]) < (near_gap, tree.firsts[near]):
                     near, far, near_gap, far_gap = far, near, far_gap, near_gap
                 stack[n_waiting] = far
@@ -228,7 +248,8 @@ def _walk(panels: np.ndarray, start: int, tree: _Tree, p: int, lists: _Lists, la
                 continue
             leaf = node - n_leaves
             for slot in range(min(size, len(tree.points) - leaf * size)):
-                row, distances = tree.leaves[leaf, slot], full(LANES, 0, np.float64)
+                row = tree.leaves[leaf, slot]
+                distances = full(LANES, 0, np.float64)
                 for column in range(len(panel)):
                     differences = load(panel, column) - tree.points[leaf * size + slot, column]
                     distances += _term(differences, p)
@@ -236,7 +257,8 @@ def _walk(panels: np.ndarray, start: int, tree: _Tree, p: int, lists: _Lists, la
                 if contenders:
                     store(lanes.found, 0, distances)
                 while contenders:
-                    lane, contenders = first_bit(contenders), contenders & (contenders - 1)
+                    lane = first_bit(contenders)
+                    contenders = contenders & (contenders - 1)
                     _insert(lists, first, lanes, lane, row, lanes.found[lane])
 
 
@@ -249,15 +271,19 @@ def _screen_all(block: Block, lists: _Lists, dtypes: list[Any]) -> None:
 
 
 def _screen_part(screened: Rows, exact: Rows, rows: np.ndarray, lists: _Lists, dtype: Any) -> np.ndarray:
-    width, table_type = screened.width, np.float64 if dtype == np.float64 else np.float32
+    width = screened.width
+    table_type = np.float64 if dtype == np.float64 else np.float32
     shrink = 1 - product_error(0 if dtype == BYTES else width, table_type, np)
     part = _Part(pack_points(screened, rows, dtype), rows, np.arange(len(rows)), exact, shrink)
 
     def scan(start: int, stop: int) -> np.ndarray:
-        lanes, table, counts = _Lanes.empty(), aligned((_TABLE_ROWS, LANES), table_type), np.zeros(2, np.int64)
+        lanes = _Lanes.empty()
+        table = aligned((_TABLE_ROWS, LANES), table_type)
+        counts = np.zeros(2, np.int64)
         for first in range(start * LANES, stop * LANES, LANES):
             queries = lists.queries[first : first + LANES]
-            panel, unrounded = pack_panels(screened, queries, dtype), pack_points(exact, queries, np.float64).values
+            panel = pack_panels(screened, queries, dtype)
+            unrounded = pack_points(exact, queries, np.float64).values
             counts += _scan(panel, unrounded, first, part, lists, lanes, table)
         return counts
 
@@ -271,7 +297,8 @@ def _square_floors(
 ) -> Vector:
     """Lower bounds on the squared distances to a point. `lengths` are those of the panel's rows."""
     if in_bytes(panel.values):
-        loss, reach = points.losses[place], np.sqrt(points.norms[place]) + points.losses[place]
+        loss = points.losses[place]
+        reach = np.sqrt(points.norms[place]) + points.losses[place]
         rounded = convert(products, np.float32) * load(panel.steps, 0) * points.steps[place]
         ceilings = convert(rounded + fma(load(panel.losses, 0), reach, lengths * loss), np.float64)
     else:
@@ -286,7 +313,9 @@ def _scan(
 ) -> tuple[int, int]:
     """Let a panel of queries meet a part of the rows. Returns how many rechecked rows entered, and how many did not."""
     _begin(lists, first, lanes)
-    points, n_entered, n_rechecked = part.points, 0, 0
+    points = part.points
+    n_entered = 0
+    n_rechecked = 0
     lengths = convert(sqrt(load(panel.norms, 0)), np.float32)
     for start in range(0, len(part.rows), _TABLE_ROWS):
         listed = part.places[start : start + _TABLE_ROWS]
@@ -296,7 +325,8 @@ def _scan(
             lower = _square_floors(panel, lengths, points, start + place, load(table, place), part.shrink)
             contenders = _contenders(lists, lanes, lower, row)
             while contenders:
-                lane, contenders = first_bit(contenders), contenders & (contenders - 1)
+                lane = first_bit(contenders)
+                contenders = contenders & (contenders - 1)
                 distance = squared_distance(part.exact, row, unrounded, lane)
                 n_entered += _insert(lists, first, lanes, lane, row, distance)
                 n_rechecked += 1

@@ -38,17 +38,22 @@ class Tiling:
     """The rows in their own order, or in that of `tiles` of row numbers."""
 
     def __init__(self, block: Block, tiles: np.ndarray | None = None) -> None:
-        self.block, self._copies, self._kind = block, block.copies[_Copies].by_kind, (tiles is not None, LANES)
+        self.block = block
+        self._copies = block.copies[_Copies].by_kind
+        self._kind = (tiles is not None, LANES)
         copy = self._copies.get(self._kind)
         if copy is None or copy.tiles is not tiles:
             self._copies.pop(self._kind, None)
             copy = _Copy(tiles, np.arange(len(block)) if tiles is None else operand(tiles, np.int64).ravel())
-        self._copy, self.order, self.n_tiles = copy, copy.order, -(-len(copy.order) // TILE_ROWS)
+        self._copy = copy
+        self.order = copy.order
+        self.n_tiles = -(-len(copy.order) // TILE_ROWS)
         self.padded_size = self.n_tiles * TILE_ROWS
 
     def can_keep(self, precision: Any) -> bool:
         """Within the budget; or, if the user set none, as the one working copy of a whole array that is far larger."""
-        block, size = self.block, self._size(precision)
+        block = self.block
+        size = self._size(precision)
         is_small_copy = block.share == 1 and size <= _COPY_SHARE * len(block) * block.n_features * block.data.itemsize
         return precision != EXACT and (size <= self._room() or (is_small_copy and get_config().working_memory is None))
 
@@ -64,7 +69,8 @@ class Tiling:
             return self._copy.panels
         if self._size(precision) > self._room():
             self._copies.clear()
-        rows, panels = Rows.of(self.block), Packed.empty_panels(len(self.order), self.block.n_features, precision)
+        rows = Rows.of(self.block)
+        panels = Packed.empty_panels(len(self.order), self.block.n_features, precision)
 
         def pack(start: int, stop: int) -> None:
             pack_panels(rows, self.order[start * LANES : stop * LANES], precision, out=panels, first=start)
@@ -85,7 +91,8 @@ class Tiling:
 
         For exact squares, `rows` may stand in for the block's.
         """
-        width, kept = self.block.n_features, self._copy.panels
+        width = self.block.n_features
+        kept = self._copy.panels
         tile_time = TILE_ROWS * (n_centers + 16) * (width + 4) * _COLUMN_TIME[precision]
         is_kept = kept is not None and kept.values.dtype == precision
         if is_kept or (2 * len(tiles) > self.n_tiles and self.can_keep(precision)):
@@ -110,5 +117,6 @@ class Tiling:
 
 def prepare(block: Block) -> np.ndarray | None:
     """The squared lengths that come with packing the rows, if their panels can be kept."""
-    tiling, precision = Tiling(block), precisions(block)[0]
+    tiling = Tiling(block)
+    precision = precisions(block)[0]
     return tiling.keep(precision).norms[: len(block)] if tiling.can_keep(precision) else None

@@ -29,7 +29,8 @@ class Exact(NamedTuple):
 @kernel
 def recheck(exact: Exact, contenders: np.ndarray, labels: np.ndarray, squares: np.ndarray) -> None:
     """Rank the contenders, of which each row's come in ascending order. The results are (n_positions, count)."""
-    count, rounding = labels.shape[1], (exact.rows.width + 2) * 2.0**-52
+    count = labels.shape[1]
+    rounding = (exact.rows.width + 2) * 2.0**-52
     for number in range(len(contenders)):
         for place in range(count):
             labels[contenders[number] & _POSITION, place] = _NOBODY
@@ -37,7 +38,8 @@ def recheck(exact: Exact, contenders: np.ndarray, labels: np.ndarray, squares: n
         prefetch(
             exact.rows, exact.order[contenders[min(number + 2 * exact.rows.ahead, len(contenders) - 1)] & _POSITION]
         )
-        center, position = contenders[number] >> POSITION_BITS, contenders[number] & _POSITION
+        center = contenders[number] >> POSITION_BITS
+        position = contenders[number] & _POSITION
         row = exact.order[position]
         square = squared_distance(exact.rows, row, exact.centers, center)
         square += exact.offsets[center] if exact.offsets.size else 0.0
@@ -45,18 +47,22 @@ def recheck(exact: Exact, contenders: np.ndarray, labels: np.ndarray, squares: n
             rival = labels[position, place]
             if rival != _NOBODY:
                 if abs(square - squares[position, place]) < rounding * square:
-                    square, squares[position, place] = _in_order(exact, row, center), _in_order(exact, row, rival)
+                    square = _in_order(exact, row, center)
+                    squares[position, place] = _in_order(exact, row, rival)
                 if square >= squares[position, place]:
                     break
                 if place + 1 < count:
-                    labels[position, place + 1], squares[position, place + 1] = rival, squares[position, place]
+                    labels[position, place + 1] = rival
+                    squares[position, place + 1] = squares[position, place]
             if rival != _NOBODY or place == 0 or labels[position, place - 1] != _NOBODY:
-                labels[position, place], squares[position, place] = center, square
+                labels[position, place] = center
+                squares[position, place] = square
 
 
 @inline
 def _in_order(exact: Exact, row: int, center: int) -> float:
-    square, width = 0.0, exact.rows.width
+    square = 0.0
+    width = exact.rows.width
     for column in range(0, width, SPAN):
         differences = head(read(exact.rows, row, column) - load_span(exact.centers, (center, column)), width - column)
         square = add_in_order(square, differences * differences)

@@ -25,7 +25,9 @@ EXACT = np.float64
 _LARGEST_TERM = 1e32  # with the rows' squares under 1e30, no sum overflows
 _MOST_BYTE_COLUMNS = 2**16  # or a product could overflow int32
 _TABLES_IN_BUDGET = 128  # one for each thread of a large machine
-_NEAR_CACHE, _FAR_CACHE = 2**15, 2**22  # bytes
+# Bytes.
+_NEAR_CACHE = 2**15
+_FAR_CACHE = 2**22
 _FEW_COLUMNS = 16  # products of so few would wait for a table beyond the nearest cache
 _UNDERFLOW = 2.0**-106  # more than a square can lose among the least numbers of float32
 
@@ -43,10 +45,8 @@ class Screen(NamedTuple):
 
     @classmethod
     def exact(cls, centers: np.ndarray, offsets: np.ndarray | None) -> "Screen":
-        starts, unused = (
-            np.zeros(len(centers)) if offsets is None else operand(offsets, np.float64),
-            np.empty(0, np.float32),
-        )
+        starts = np.zeros(len(centers)) if offsets is None else operand(offsets, np.float64)
+        unused = np.empty(0, np.float32)
         return cls(centers, starts, 0.0, unused, unused, unused, unused)
 
     @classmethod
@@ -55,7 +55,8 @@ class Screen(NamedTuple):
         if precision not in packed:
             packed[precision] = pack_directions(centers.values, precision)
         # A sum that starts from the centre's term is up to twice as large at each of its roundings.
-        points, error = packed[precision], product_error(2 * centers.values.shape[1], np.float32, np)
+        points = packed[precision]
+        error = product_error(2 * centers.values.shape[1], np.float32, np)
         terms = ((1 - error) * (points.norms / 4 + (0 if offsets is None else offsets))).astype(np.float32)
         if precision != BYTES:
             return cls(points.values, terms, error, terms, terms[:0], terms[:0], terms[:0])

@@ -98,7 +98,8 @@ def search(
                 answer.minima[tile, listed[place]] = np.inf
         end = n_contenders
         for start in range(0, min(TILE_ROWS, question.n_positions - tile * TILE_ROWS), LANES):
-            position, slot = tile * TILE_ROWS + start, slots[number] * TILE_ROWS + start
+            position = tile * TILE_ROWS + start
+            slot = slots[number] * TILE_ROWS + start
             if end <= limit:
                 end = _search_panel(question, screen, panels, position, slot, listed, answer, scratch, end, limit)
         is_left[number] = end > limit
@@ -120,7 +121,9 @@ def _search_panel(
     limit: int,
 ) -> int:
     """Returns the new `end` of the list of contenders, and stops once that passes the `limit`."""
-    table, k, tile = scratch.table, len(screen.starts), position // TILE_ROWS
+    table = scratch.table
+    k = len(screen.starts)
+    tile = position // TILE_ROWS
     norms = convert(load(panels.norms, slot), table.dtype)
     own = own_terms(screen, norms)
     lowest = highest = upper = bar = full(LANES, np.inf, table.dtype)
@@ -174,11 +177,13 @@ def _score(
     question: Question, screen: Screen, panels: Packed, position: int, slot: int, part: np.ndarray, scratch: Scratch
 ) -> tuple[Vector, Vector]:
     """Fill the table. Returns each row's least score, and the least greatest score that is not among its leaders."""
-    table, leaders = scratch.table, scratch.leaders
+    table = scratch.table
+    leaders = scratch.leaders
     least = fill_table(screen, panels.values[slot // LANES], part, table)
     if not (in_bytes(panels.values) or question.exclude.size or leaders.size):
         return least, least
-    steps, losses = convert(load(panels.steps, slot), table.dtype), convert(load(panels.losses, slot), table.dtype)
+    steps = convert(load(panels.steps, slot), table.dtype)
+    losses = convert(load(panels.losses, slot), table.dtype)
     lengths = sqrt(convert(load(panels.norms, slot), table.dtype))
     lowest = highest = full(LANES, np.inf, table.dtype)
     for place in range(len(part)):
@@ -187,11 +192,13 @@ def _score(
             low, high = byte_bounds(screen, part[place], low, steps, losses, lengths)
         if question.exclude.size:
             is_excluded = load(question.exclude, position) == part[place]
-            low, high = where(is_excluded, np.inf, low), where(is_excluded, np.inf, high)
+            low = where(is_excluded, np.inf, low)
+            high = where(is_excluded, np.inf, high)
         store(table, place, low)
         for leader in range(len(leaders)):
             held = load(leaders, leader)
             store(leaders, leader, minimum(held, high))
             high = maximum(held, high)
-        lowest, highest = minimum(low, lowest), minimum(high, highest)
+        lowest = minimum(low, lowest)
+        highest = minimum(high, highest)
     return lowest, highest

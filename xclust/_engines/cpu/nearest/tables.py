@@ -29,9 +29,13 @@ _BYTE_ERROR = 2.0**-8  # of a square from 8 bits, relative to |x|^2: typical, an
 
 
 def square_floors(block: Block, tile: slice, centers: np.ndarray) -> np.ndarray:
-    (k, width), dtype = centers.shape, block.dtype
-    rows, index, points = Rows.of(block), np.arange(*tile.indices(len(block))), pack_directions(centers, dtype)
-    shrink, n_panels = 1 - product_error(width, dtype, np), -(-len(index) // LANES)
+    (k, width) = centers.shape
+    dtype = block.dtype
+    rows = Rows.of(block)
+    index = np.arange(*tile.indices(len(block)))
+    points = pack_directions(centers, dtype)
+    shrink = 1 - product_error(width, dtype, np)
+    n_panels = -(-len(index) // LANES)
     floors = np.empty((k, n_panels * LANES), dtype)
 
     def work(start: int, stop: int) -> None:
@@ -58,14 +62,17 @@ def _fill_floors(
 
 
 def sum_capped_squares(block: Block, points: np.ndarray, caps: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    tiling, k, precision = Tiling(block), len(points), _least_precision(block, caps, weights)
+    tiling = Tiling(block)
+    k = len(points)
+    precision = _least_precision(block, caps, weights)
     screen = (
         Screen.exact(operand(points, np.float64), None)
         if precision == EXACT
         else Screen.of(Centers(points), None, precision)
     )
     padding = np.zeros(tiling.padded_size - len(block))
-    caps, weights = np.concatenate([caps, padding]), np.concatenate([weights, padding])
+    caps = np.concatenate([caps, padding])
+    weights = np.concatenate([weights, padding])
     sums = np.zeros((tiling.n_tiles, k))
 
     def work(panels: Packed, slots: np.ndarray, part: slice) -> None:
@@ -101,10 +108,13 @@ def _add_capped(
 ) -> None:
     """The sums for each tile from `first_tile` on."""
     for position in range(first_tile * TILE_ROWS, min((first_tile + len(slots)) * TILE_ROWS, n_rows), LANES):
-        tile, kind = position // TILE_ROWS, table.dtype
+        tile = position // TILE_ROWS
+        kind = table.dtype
         slot = slots[tile - first_tile] * TILE_ROWS + position % TILE_ROWS
-        own, steps = own_terms(screen, convert(load(panels.norms, slot), kind)), convert(load(panels.steps, slot), kind)
-        cap, weight = convert(load(caps, position), kind), convert(load(weights, position), kind)
+        own = own_terms(screen, convert(load(panels.norms, slot), kind))
+        steps = convert(load(panels.steps, slot), kind)
+        cap = convert(load(caps, position), kind)
+        weight = convert(load(weights, position), kind)
         for start in range(0, len(listed), len(table)):
             part = listed[start : start + len(table)]
             fill_table(screen, panels.values[slot // LANES], part, table)

@@ -123,7 +123,9 @@ def pack_panels(
     The last row is repeated to fill the last panel.
     """
     out = Packed.empty_panels(len(index), rows.width, dtype) if out is None else out
-    index, center, scratch = operand(index, np.int64), operand(center, np.float64), _line(rows)
+    index = operand(index, np.int64)
+    center = operand(center, np.float64)
+    scratch = _line(rows)
     fill_panels(rows, index, center, out, first, Packed.empty_points(LANES, rows.width, dtype), scratch)
     return out
 
@@ -139,7 +141,8 @@ def fill_points(
     """`pack_points` into the first of `points`, with scratch for a row and a span more. An empty `center` is none."""
     for place in range(len(index)):
         prefetch(rows, index[min(place + rows.ahead, len(index) - 1)])
-        squares, sizes = full(SPAN, 0, np.float64), full(SPAN, 127 * _LEAST_STEP, np.float32)
+        squares = full(SPAN, 0, np.float64)
+        sizes = full(SPAN, 127 * _LEAST_STEP, np.float32)
         for column in range(0, rows.width, SPAN):
             values = read(rows, index[place], column)
             if center.size:
@@ -151,14 +154,16 @@ def fill_points(
                 sizes = maximum(sizes, abs(convert(values, np.float32)))
             else:
                 store(points.values, (place, column), values)
-        points.norms[place], points.starts[place] = sum_lanes(squares), 0
+        points.norms[place] = sum_lanes(squares)
+        points.starts[place] = 0
         if in_bytes(points.values):
             _round_to_bytes(line, rows.width, max_lanes(sizes) / np.float32(127), points, place, dither)
 
 
 @inline
 def _round_to_bytes(line: np.ndarray, width: int, step: Any, points: Packed, place: int, dither: Dither | None) -> None:
-    per_step, integers = np.float32(1) / step, points.values.view(np.int8)
+    per_step = np.float32(1) / step
+    integers = points.values.view(np.int8)
     total = lost = shift = full(SPAN, 0, np.float32)
     for column in range(0, width, SPAN):
         exact = load_span(line, column) * per_step
@@ -171,7 +176,8 @@ def _round_to_bytes(line: np.ndarray, width: int, step: Any, points: Packed, pla
         store(integers, (place, column), rounded)
         total += rounded
         lost = fma(exact - rounded, exact - rounded, lost)
-    points.starts[place], points.steps[place] = -PANEL_BIAS * sum_lanes(total), step
+    points.starts[place] = -PANEL_BIAS * sum_lanes(total)
+    points.steps[place] = step
     if dither is not None:
         dither.shifts[place] = sum_lanes(shift)
     # The rest is for the roundings in float32: of the sum, and three of each value.
@@ -191,9 +197,12 @@ def fill_panels(
 ) -> None:
     """`pack_panels`, with scratch for LANES points and that of `fill_points`."""
     for start in range(0, len(index), LANES):
-        count, panel = min(LANES, len(index) - start), first + start // LANES
+        count = min(LANES, len(index) - start)
+        panel = first + start // LANES
         fill_points(rows, index[start : start + count], center, points, line, dither)
-        is_own, last, target = lane_numbers(LANES) < count, count - 1, panel * LANES
+        is_own = lane_numbers(LANES) < count
+        last = count - 1
+        target = panel * LANES
         store(panels.norms, target, where(is_own, load(points.norms, 0), points.norms[last]))
         if in_bytes(panels.values):
             store(panels.starts, target, where(is_own, load(points.starts, 0), points.starts[last]))
@@ -209,7 +218,8 @@ def _transpose_square(_: Any, points: Any, last: Any, panel: Any, lane: Any, col
     """Move REGISTER_LANES points by as many columns to a panel, in the registers. The `last` point repeats."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        n, word = REGISTER_LANES, context.get_data_type(points.dtype)
+        n = REGISTER_LANES
+        word = context.get_data_type(points.dtype)
         source, last, target, lane, column = values
         rows = [builder.add(lane, INT64(step)) for step in range(n)]
         rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]

@@ -71,8 +71,10 @@ def _multiply_add(builder: Any, columns: Any, values: Any, sums: Any) -> Any:
     if _HAS_VNNI:
         return declared(builder, f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER_LANES}", sums.type, sums, columns, values)
     # AVX2 adds pairs of products in 16 bits. They fit if the unsigned side is |value|, with its sign on the other.
-    octets, shorts = ir.VectorType(ir.IntType(8), 32), ir.VectorType(ir.IntType(16), 16)
-    columns, values = builder.bitcast(columns, octets), builder.bitcast(values, octets)
+    octets = ir.VectorType(ir.IntType(8), 32)
+    shorts = ir.VectorType(ir.IntType(16), 16)
+    columns = builder.bitcast(columns, octets)
+    values = builder.bitcast(values, octets)
     sizes, signed = (declared(builder, "llvm.x86.avx2.psign.b", octets, side, values) for side in (values, columns))
     pairs = declared(builder, "llvm.x86.avx2.pmadd.ub.sw", shorts, sizes, signed)
     return builder.add(sums, declared(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, shorts([1] * 16)))
@@ -91,7 +93,8 @@ def _multiply_group(_: Any, panel: Any, points: Any, starts: Any, listed: Any, f
         members = [listed.item(place) for place in places]
 
         # While the first few groups work, each fetches a share of the panel that follows this one in memory.
-        dtype, group = panel.kind.dtype, builder.udiv(first.value, INT64(GROUP))
+        dtype = panel.kind.dtype
+        group = builder.udiv(first.value, INT64(GROUP))
         column_bytes = INT64(LANES * dtype.bitwidth // 8)
         share = builder.urem(builder.mul(group, INT64(CACHE_LINE)), column_bytes)
         ahead = builder.add(builder.mul(panel.length(), column_bytes), share)

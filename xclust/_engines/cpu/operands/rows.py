@@ -72,14 +72,18 @@ class Rows(NamedTuple):
     def of_matrix(
         cls, data: np.ndarray, picks: Any = None, scale: Any = None, origin: Any = None, row_means: Any = None
     ) -> "Rows":
-        (n_rows, width), itemsize = data.shape, data.itemsize
+        (n_rows, width) = data.shape
+        itemsize = data.itemsize
         if data.strides[1] != itemsize and width > 1:
             data = np.ascontiguousarray(data)
         if data.flags.c_contiguous:
-            memory, first, stride = data.reshape(-1).view(np.uint8), 0, width * itemsize
+            memory = data.reshape(-1).view(np.uint8)
+            first = 0
+            stride = width * itemsize
         else:
             stride = data.strides[0]
-            lowest, reach = data[0 if stride >= 0 else -1].view(np.uint8), (n_rows - 1) * abs(stride)
+            lowest = data[0 if stride >= 0 else -1].view(np.uint8)
+            reach = (n_rows - 1) * abs(stride)
             memory = np.lib.stride_tricks.as_strided(lowest, (reach + width * itemsize,), (1,))
             first = 0 if stride >= 0 else reach
         memory.setflags(write=False)  # some data is, and Numba would compile for both kinds
@@ -107,7 +111,8 @@ def read_time(width: int) -> float:
 
 def _from_half(builder: Any, halves: Any, name: str) -> Any:
     """16-bit floats as float32, by their bits, since not every processor has an instruction for it."""
-    words, floats = ir.VectorType(INT32, SPAN), ir.VectorType(ir.FloatType(), SPAN)
+    words = ir.VectorType(INT32, SPAN)
+    floats = ir.VectorType(ir.FloatType(), SPAN)
 
     def word(value: int) -> Any:
         return repeat(builder, INT32(value), SPAN)
@@ -115,8 +120,10 @@ def _from_half(builder: Any, halves: Any, name: str) -> Any:
     halves = builder.zext(halves, words)
     if name == "bfloat16":
         return builder.bitcast(builder.shl(halves, word(16)), floats)
-    size, sign = builder.and_(halves, word(0x7FFF)), builder.shl(builder.and_(halves, word(0x8000)), word(16))
-    is_finite, is_normal = builder.icmp_signed("<", size, word(0x7C00)), builder.icmp_signed(">=", size, word(0x400))
+    size = builder.and_(halves, word(0x7FFF))
+    sign = builder.shl(builder.and_(halves, word(0x8000)), word(16))
+    is_finite = builder.icmp_signed("<", size, word(0x7C00))
+    is_normal = builder.icmp_signed(">=", size, word(0x400))
     normal = builder.add(builder.shl(size, word(13)), builder.select(is_finite, word(112 << 23), word(224 << 23)))
     subnormal = builder.fmul(builder.sitofp(size, floats), repeat(builder, ir.FloatType()(2.0**-24), SPAN))
     return builder.bitcast(
@@ -133,7 +140,8 @@ def _decode(_: Any, memory: Any, tail: Any, offset: Any, type_number: Any) -> An
         in_tail = builder.sub(builder.add(values[2], INT64(_SPAN_BYTES)), whole.nitems)
         choices = builder.gep(last.data, [in_tail]), address(context, builder, memory, values[0], [values[2]])
         pointer = builder.select(builder.icmp_signed(">", in_tail, INT64(0)), *choices)
-        cases, done = [builder.append_basic_block(name) for name in _TYPES], builder.append_basic_block()
+        cases = [builder.append_basic_block(name) for name in _TYPES]
+        done = builder.append_basic_block()
         switch = builder.switch(values[3], cases[0])
         switch.set_weights([1, 1000, 100] + [1] * (len(cases) - 2))  # test for the usual types first
         with builder.goto_block(done):
@@ -142,7 +150,8 @@ def _decode(_: Any, memory: Any, tail: Any, offset: Any, type_number: Any) -> An
             switch.add_case(INT64(number), case)
             builder.position_at_end(case)
             if name.endswith("float16"):
-                dtype, lanes = types.float32, _from_half(builder, load_at(builder, pointer, ir.IntType(16), SPAN), name)
+                dtype = types.float32
+                lanes = _from_half(builder, load_at(builder, pointer, ir.IntType(16), SPAN), name)
             else:
                 dtype = from_dtype(np.dtype(name))
                 lanes = load_at(builder, pointer, context.get_data_type(dtype), SPAN)

@@ -7,7 +7,8 @@ from xclust._engines.cpu.base.vectors import LANES, Vector, bits, fma, full, loa
 from xclust._engines.cpu.operands.packing import in_float64
 
 # Squares below this share of |x|^2 + |y|^2 have lost too many digits in a product.
-_CANCELLED_FLOAT32, _CANCELLED_FLOAT64 = 2.0**-8, 2.0**-18
+_CANCELLED_FLOAT32 = 2.0**-8
+_CANCELLED_FLOAT64 = 2.0**-18
 
 
 @inline

@@ -53,7 +53,9 @@ def _shares(groups: Groups) -> np.ndarray:
 
 def in_floats(groups: Groups) -> Members:
     """In the type of the offsets."""
-    copies, dtype, n = groups.copies[_Copies], groups.offsets.dtype, len(groups.offsets)
+    copies = groups.copies[_Copies]
+    dtype = groups.offsets.dtype
+    n = len(groups.offsets)
     if copies.in_floats is None:
         shares = np.concatenate([_shares(groups), np.zeros(LANES)], dtype=dtype)
         vectors = np.zeros(n, dtype), np.arange(n), operand(groups.norms, dtype), shares
@@ -72,7 +74,8 @@ def in_bytes(groups: Groups, engine: Engine, are_forms: bool) -> tuple[Members, 
             offsets = Block(engine, plain.points, np.float32)
             means += sum_by_label(offsets, groups.owners, len(means), _shares(groups))[:, :-1]
         points = _round(plain.points, means, groups)
-        norms, lengths = points.norms.astype(np.float32), np.sqrt(points.norms).astype(np.float32) + points.losses
+        norms = points.norms.astype(np.float32)
+        lengths = np.sqrt(points.norms).astype(np.float32) + points.losses
         rounded = plain._replace(
             points=points.values,
             memory=Rows.of_matrix(points.values),
@@ -85,18 +88,18 @@ def in_bytes(groups: Groups, engine: Engine, are_forms: bool) -> tuple[Members, 
 
 
 def _round(offsets: np.ndarray, means: np.ndarray, groups: Groups) -> Packed:
-    rows, ends = Rows.of_matrix(offsets), np.cumsum(groups.sizes)
-    points, dither = Packed.empty_points(len(offsets), rows.width, BYTES), Dither.of(rows.width, len(offsets))
+    rows = Rows.of_matrix(offsets)
+    ends = np.cumsum(groups.sizes)
+    points = Packed.empty_points(len(offsets), rows.width, BYTES)
+    dither = Dither.of(rows.width, len(offsets))
 
     def pack(start: int, stop: int) -> None:
         line = np.empty(rows.width + SPAN, np.float32)
         while start < stop:
             group = np.searchsorted(ends, start, "right")
             index = np.arange(start, min(stop, ends[group]))
-            mine, its_dither = (
-                Packed._make(array[start:] for array in points),
-                dither._replace(shifts=dither.shifts[start:]),
-            )
+            mine = Packed._make(array[start:] for array in points)
+            its_dither = dither._replace(shifts=dither.shifts[start:])
             fill_points(rows, index, means[group], mine, line, its_dither)
             start += len(index)
 
@@ -107,12 +110,17 @@ def _round(offsets: np.ndarray, means: np.ndarray, groups: Groups) -> Packed:
 def gather_offsets(
     block: Block, index: np.ndarray, centers: np.ndarray, owners: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    rows, width = Rows.of(block), block.n_features
-    offsets, norms = aligned((len(index), width), block.dtype), np.empty(len(index), block.dtype)
-    index, owners, centers = operand(index, np.int64), operand(owners, np.int64), operand(centers, np.float64)
+    rows = Rows.of(block)
+    width = block.n_features
+    offsets = aligned((len(index), width), block.dtype)
+    norms = np.empty(len(index), block.dtype)
+    index = operand(index, np.int64)
+    owners = operand(owners, np.int64)
+    centers = operand(centers, np.float64)
 
     def gather(start: int, stop: int) -> None:
-        mine, line = slice(start, stop), np.empty(SPAN, block.dtype)
+        mine = slice(start, stop)
+        line = np.empty(SPAN, block.dtype)
         _gather(rows, index[mine], centers, owners[mine], offsets[mine], norms[mine], line)
 
     in_parallel(gather, len(index), 3 * read_time(width))

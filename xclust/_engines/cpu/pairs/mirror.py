@@ -31,19 +31,25 @@ class Links(NamedTuple):
         large = np.flatnonzero(groups.sizes >= max(least_size, groups.sizes.sum() / _MOST_GROUPS))
         if groups.rows is None or not len(large):
             return None
-        sizes, side = np.append(groups.sizes[large], 0), len(large) + 1  # all other groups share the last number
-        numbers, row_numbers = np.full(len(groups.sizes), side - 1), np.full(n_rows, side - 1)
+        # All other groups share the last number.
+        sizes = np.append(groups.sizes[large], 0)
+        side = len(large) + 1
+        numbers = np.full(len(groups.sizes), side - 1)
+        row_numbers = np.full(n_rows, side - 1)
         numbers[large] = np.arange(len(large))
         row_numbers[groups.rows] = np.repeat(numbers, groups.sizes)
         links = side * row_numbers[pairs.rows] + np.repeat(numbers, pairs.counts)
-        listed, whole = np.bincount(links, minlength=side**2).reshape(side, side) * sizes, np.outer(sizes, sizes)
+        listed = np.bincount(links, minlength=side**2).reshape(side, side) * sizes
+        whole = np.outer(sizes, sizes)
         pays = (listed + listed.T > _OVERHEAD * whole) & (whole > 0)
         if not pays.any():
             return None
 
         lengths = (pays * sizes[:, None]).ravel()
-        firsts, (sources, targets) = np.cumsum(lengths) - lengths, large[np.argwhere(pays).T]
-        starts, ranks = groups.starts, np.empty(n_rows, np.int64)
+        firsts = np.cumsum(lengths) - lengths
+        (sources, targets) = large[np.argwhere(pays).T]
+        starts = groups.starts
+        ranks = np.empty(n_rows, np.int64)
         ranks[groups.rows] = np.arange(len(groups.rows)) - np.repeat(starts, groups.sizes)
         rows = np.concatenate([groups.rows[starts[group] :][: groups.sizes[group]] for group in sources])
         found = np.flatnonzero(pays.ravel()[links])
@@ -59,7 +65,8 @@ class Links(NamedTuple):
         self, groups: Groups, run: Callable[[np.ndarray, np.ndarray], np.ndarray], scratch_bytes: int
     ) -> np.ndarray:
         """The kernel's results for all slots; NORM is NaN for the mirrored ones. `run(jobs, mirrored)` calls it."""
-        starts, sizes = groups.starts.tolist(), groups.sizes.tolist()
+        starts = groups.starts.tolist()
+        sizes = groups.sizes.tolist()
         tiles = [
             (source, target, rows)
             for source, target in self.starts

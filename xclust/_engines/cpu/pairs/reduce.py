@@ -85,7 +85,8 @@ def sum_squared_forms(block: Block, pairs: Pairs, forms: Groups, thresholds: Cpu
 
 
 def tabulate_sums(block: Block, tile: slice, groups: Groups, p: float, thresholds: CpuThresholds) -> np.ndarray:
-    members, index = in_floats(groups.from_zero), np.arange(tile.start, tile.stop)
+    members = in_floats(groups.from_zero)
+    index = np.arange(tile.start, tile.stop)
     means = aligned((len(groups.sizes), -(-len(index) // LANES) * LANES), np.float64)
     arguments = np.cumsum(groups.sizes), _method(block, p, thresholds), Scratch.of(block.n_features, np.float64)
     reductions.tabulate_panels(Rows.of(block), index, members, *arguments, means)
@@ -107,7 +108,11 @@ class _Reduction:
     """One kind of reduction by one method, which is None for 8 bits. For SUM it gives means."""
 
     def __init__(self, block: Block, groups: Groups, how: int, method: int | None) -> None:
-        self.block, self.rows, self.groups, self.how, self.method = block, Rows.of(block), groups, how, method
+        self.block = block
+        self.rows = Rows.of(block)
+        self.groups = groups
+        self.how = how
+        self.method = method
         self.members: Members = in_floats(groups)
         self.rounding: Rounding | None = None
         if method is None:
@@ -125,7 +130,8 @@ class _Reduction:
         links = Links.among(pairs, self.groups, len(self.block), thresholds.mirrored_rows) if is_symmetric else None
         if links is None:
             return self._measure_listed(pairs)
-        values, is_left = np.empty(len(pairs.rows)), np.ones(len(pairs.rows), bool)
+        values = np.empty(len(pairs.rows))
+        is_left = np.ones(len(pairs.rows), bool)
         is_left[links.found] = False
         begin = stages(len(links.found) / 2, len(values) - len(links.found))
         begin(0)
@@ -136,9 +142,12 @@ class _Reduction:
 
     def _measure_listed(self, pairs: Pairs) -> np.ndarray:
         group, start, count = cut_runs(pairs.counts, LANES)
-        first, size = self.groups.starts[group], self.groups.sizes[group]
-        jobs, ends = np.stack([start, count, first, first + size, group], axis=1), np.cumsum(size + _PACKING)
-        index, values = operand(pairs.rows, np.int64), np.empty(len(pairs.rows))
+        first = self.groups.starts[group]
+        size = self.groups.sizes[group]
+        jobs = np.stack([start, count, first, first + size, group], axis=1)
+        ends = np.cumsum(size + _PACKING)
+        index = operand(pairs.rows, np.int64)
+        values = np.empty(len(pairs.rows))
         if not len(jobs):
             return values
         # Each task has its own scratch, so a small budget allows few tasks.
@@ -162,13 +171,16 @@ class _Reduction:
         )
         if self.rounding is not None:
             unknown = np.flatnonzero(np.isnan(results[NORM]))
-            rows, targets = self.block.subset(links.rows[unknown]), links.targets[unknown]
+            rows = self.block.subset(links.rows[unknown])
+            targets = links.targets[unknown]
             results[NORM, unknown] = squared_residuals(rows, self.members.origins, targets)
         return self._finish(results, links.targets)
 
     def _run(self, index: np.ndarray, jobs: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
-        n_rows, scratch = jobs[:, 1].sum(), Scratch.of(self.rows.width, self.members.points.dtype, self.how)
-        results, operands = np.empty((N_RESULTS, n_rows + LANES)), (self.members, self.rounding, self.method)
+        n_rows = jobs[:, 1].sum()
+        scratch = Scratch.of(self.rows.width, self.members.points.dtype, self.how)
+        results = np.empty((N_RESULTS, n_rows + LANES))
+        operands = (self.members, self.rounding, self.method)
         reductions.reduce_panels(self.rows, index, jobs, *operands, self.how, scratch, results, mirrored)
         return results[:, :n_rows]
 
@@ -183,9 +195,12 @@ class _Reduction:
 
 def _corrected_means(results: np.ndarray, variances: np.ndarray, width: int) -> np.ndarray:
     """NaN where too much doubt is left."""
-    means, mean_squares, exact_squares = results[VALUE], results[MEAN_SQUARE], results[NORM] + variances
+    means = results[VALUE]
+    mean_squares = results[MEAN_SQUARE]
+    exact_squares = results[NORM] + variances
     # With the dither a row's loss points in a random direction, so its products are 1 / sqrt(width) of their bound.
-    noise, spread = np.sqrt(results[NOISE] / width) / exact_squares, np.sqrt(np.abs(mean_squares / means**2 - 1))
+    noise = np.sqrt(results[NOISE] / width) / exact_squares
+    spread = np.sqrt(np.abs(mean_squares / means**2 - 1))
     return np.where(noise * spread <= _MOST_DOUBT, means + (exact_squares - mean_squares) / (2 * means), np.nan)
 
 

@@ -54,7 +54,8 @@ class Scratch(NamedTuple):
 
     @classmethod
     def of(cls, width: int, precision: Any, how: int = SUM) -> "Scratch":
-        panel, points = Packed.empty_panels(LANES, width, precision), Packed.empty_points(LANES, width, precision)
+        panel = Packed.empty_panels(LANES, width, precision)
+        points = Packed.empty_points(LANES, width, precision)
         table = aligned((_batch(precision, how), LANES), np.float32 if precision == BYTES else precision)
         return cls(panel, points, np.empty(width + SPAN, np.float32), table, Dither.of(width, LANES))
 
@@ -87,25 +88,36 @@ def reduce_panels(
     `mirrored` is not empty, the rows are members too, at the same positions, and it has a column for each member of the
     group. Those beyond a panel get that panel's part of their own results there.
     """
-    panel, table, shifts, sign = scratch.panel, scratch.table, scratch.dither.shifts, -1 if how == MAX else 1
+    panel = scratch.panel
+    table = scratch.table
+    shifts = scratch.dither.shifts
+    sign = -1 if how == MAX else 1
     for job in range(len(jobs)):
-        start, count, first, stop, group = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3], jobs[job, 4]
-        mine, upcoming = index[start : start + count], index[start + count : start + count + LANES]
+        start = jobs[job, 0]
+        count = jobs[job, 1]
+        first = jobs[job, 2]
+        stop = jobs[job, 3]
+        group = jobs[job, 4]
+        mine = index[start : start + count]
+        upcoming = index[start + count : start + count + LANES]
         if method is not None:
             fill_panels(rows, mine, members.origins[group], panel, 0, scratch.points, scratch.line)
         if rounding is not None:
             fill_panels(rows, mine, members.origins[group], panel, 0, scratch.points, scratch.line, scratch.dither)
             store(shifts, 0, head(load(shifts, 0), count) * load(panel.steps, 0) * -1)
-        rounded, pace = RoundedPanel(panel, shifts, rows, mine, group), len(upcoming) / (stop - first)
+        rounded = RoundedPanel(panel, shifts, rows, mine, group)
+        pace = len(upcoming) / (stop - first)
         squares = noise = full(LANES, 0, np.float64)
         totals = full(LANES, sign * np.inf if how in (MIN, MAX) else 0.0, np.float64)
-        least, allowance = full(LANES, np.inf, table.dtype), count * (_REDONE_AT_FIRST + _REDONE_SHARE * (stop - first))
+        least = full(LANES, np.inf, table.dtype)
+        allowance = count * (_REDONE_AT_FIRST + _REDONE_SHARE * (stop - first))
 
         for batch in range(first, stop, len(table)):
             listed = members.numbers[batch : min(batch + len(table), stop)]
             # A few members at a time, so that their roots overlap the next products, as do the next panel's reads.
             for place in range(0, len(listed), GROUP):
-                few, done = listed[place : place + GROUP], batch - first + place
+                few = listed[place : place + GROUP]
+                done = batch - first + place
                 for row in upcoming[int(pace * done) : int(pace * (done + GROUP))]:
                     prefetch(rows, row)
                 if method is not None:
@@ -125,7 +137,8 @@ def reduce_panels(
                 totals += _sum_forms(rounded, members, rounding, listed, table)
             elif how == SUM:
                 total, square = _sum_distances(members, rounding, listed, table)
-                totals, squares = totals + total, squares + square
+                totals = totals + total
+                squares = squares + square
                 if mirrored.size:
                     _sum_mirrored(panel, members, rounding, listed, table, start, count, mirrored, stop)
             else:
@@ -148,10 +161,12 @@ def tabulate_panels(
 
     All groups have the same origin. Group j ends before member `ends[j]`, and none is empty.
     """
-    panel, table = scratch.panel, scratch.table
+    panel = scratch.panel
+    table = scratch.table
     for start in range(0, len(index), LANES):
         fill_panels(rows, index[start : start + LANES], members.origins[0], panel, 0, scratch.points, scratch.line)
-        group, total = 0, full(LANES, 0, table.dtype)
+        group = 0
+        total = full(LANES, 0, table.dtype)
         for batch in range(0, ends[-1], len(table)):
             listed = members.numbers[batch : batch + len(table)]
             _fill_floats(panel, members, listed, method, False, table)
@@ -159,7 +174,8 @@ def tabulate_panels(
                 total = fma(load(table, place), members.shares[batch + place], total)
                 if batch + place + 1 == ends[group]:
                     store(means, (group, start), total)
-                    group, total = group + 1, full(LANES, 0, table.dtype)
+                    group = group + 1
+                    total = full(LANES, 0, table.dtype)
 
 
 @inline
@@ -203,7 +219,8 @@ def _sum_distances(
 ) -> tuple[Vector, Vector]:
     total = square = full(LANES, 0, table.dtype)
     for place in range(len(listed)):
-        distances, share = load(table, place), members.shares[np.uint64(listed[place])]
+        distances = load(table, place)
+        share = members.shares[np.uint64(listed[place])]
         total = fma(distances, share, total)
         if rounding is not None:
             square = fma(distances * distances, share, square)
@@ -232,11 +249,13 @@ def _sum_mirrored(
     mirrored: np.ndarray,
     stop: int,
 ) -> None:
-    shares, losses = head(load(members.shares, start), count), convert(load(panel.losses, 0), np.float64)
+    shares = head(load(members.shares, start), count)
+    losses = convert(load(panel.losses, 0), np.float64)
     norm = sum_lanes(convert(shares, np.float64) * load(panel.norms, 0))
     loss = sum_lanes(convert(shares, np.float64) * losses * losses)
     for place in range(max(start + count - listed[0], 0), len(listed)):
-        member, column = np.uint64(listed[place]), np.uint64(mirrored.shape[1] + listed[place] - stop)
+        member = np.uint64(listed[place])
+        column = np.uint64(mirrored.shape[1] + listed[place] - stop)
         terms = load(table, place) * shares
         mirrored[VALUE, column] += sum_lanes(terms)
         if rounding is not None:

@@ -54,7 +54,8 @@ def less_twice_product(terms: Any, products: Vector, panel: RoundedPanel, roundi
 def fill_for_sum(
     panel: RoundedPanel, members: Members, rounding: Rounding, listed: np.ndarray, table: np.ndarray
 ) -> int:
-    norms, n_redone = convert(load(panel.packed.norms, 0), np.float32), 0
+    norms = convert(load(panel.packed.norms, 0), np.float32)
+    n_redone = 0
     for place in range(len(listed)):
         both_norms = norms + members.norms[np.uint64(listed[place])]
         squares = less_twice_product(both_norms, load(table, place), panel, rounding, listed[place])
@@ -76,8 +77,11 @@ def fill_for_extreme(
     least: Vector,
 ) -> int:
     """`least` is each lane's least distance times `sign` so far. Members that cannot go below it get infinity."""
-    norms, losses = convert(load(panel.packed.norms, 0), np.float32), load(panel.packed.losses, 0) * 2
-    lengths, ceilings, n_redone = sqrt(norms) * 2, least * abs(least), 0
+    norms = convert(load(panel.packed.norms, 0), np.float32)
+    losses = load(panel.packed.losses, 0) * 2
+    lengths = sqrt(norms) * 2
+    ceilings = least * abs(least)
+    n_redone = 0
     for place in range(len(listed)):
         member = np.uint64(listed[place])
         squares = less_twice_product(norms + members.norms[member], load(table, place), panel, rounding, member) * sign
@@ -94,14 +98,17 @@ def fill_for_extreme(
 
 @inline
 def _redo(panel: RoundedPanel, rounding: Rounding, member: int, lanes: int, distances: np.ndarray) -> int:
-    rows, n_redone = panel.rows, 0
+    rows = panel.rows
+    n_redone = 0
     while lanes != 0 and first_bit(lanes) < len(panel.lanes):
-        lane, squares = first_bit(lanes), full(SPAN, 0, np.float64)
+        lane = first_bit(lanes)
+        squares = full(SPAN, 0, np.float64)
         for column in range(0, rows.width, SPAN):
             offsets = read(rows, panel.lanes[lane], column) - load_span(rounding.centers, (panel.group, column))
             offsets -= convert(load_span(rounding.offsets, (member, column)), np.float64)
             differences = head(offsets, rows.width - column)
             squares = fma(differences, differences, squares)
         distances[lane] = np.sqrt(sum_lanes(squares))
-        lanes, n_redone = lanes & (lanes - 1), n_redone + 1
+        lanes = lanes & (lanes - 1)
+        n_redone = n_redone + 1
     return n_redone

@@ -70,7 +70,8 @@ class _Plan(NamedTuple):
 
     @classmethod
     def of(cls, query: Query, width: int, is_triangle: bool) -> "_Plan":
-        bins, p = query.bins, 1 if query.metric == "manhattan" else 2
+        bins = query.bins
+        p = 1 if query.metric == "manhattan" else 2
         grid, edges = (bins, None) if isinstance(bins, Grid) else (Grid(0.0, 1.0, len(bins)), bins)
         return cls(
             p,
@@ -107,7 +108,8 @@ class _Counter(NamedTuple):
 
 
 def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Marks, query: Query) -> Tally:
-    dtype, plan = np.dtype(block.dtype), _Plan.of(query, block.n_features, others is block)
+    dtype = np.dtype(block.dtype)
+    plan = _Plan.of(query, block.n_features, others is block)
     rows, other_rows = (Rows.of(each if plan.by_product else each.unshifted) for each in (block, others))
     counters = [_Counter.empty(plan, dtype)]
     most = memory_budget(block.data) // (4 * sum(array.nbytes for array in counters[0]))
@@ -119,7 +121,8 @@ def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Mark
     sums = np.zeros((len(panels), len(Sums._fields)))
 
     def meet(points: _Side, start: int, stop: int) -> None:
-        counter, places = idle.get(), np.arange(points.n_rows)
+        counter = idle.get()
+        places = np.arange(points.n_rows)
         try:
             for span, panel_sums in zip(panels[start:stop], sums[start:stop], strict=True):
                 panel = _Side.of(pack_panels(rows, np.arange(span.start, span.stop), dtype), span, marks)
@@ -129,7 +132,8 @@ def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Mark
 
     # Neither the parts nor the order of a panel's additions depend on the threads.
     parts = slices(len(others), 2 * tile_bytes(block.data) // (Packed.row_bytes(rows.width, dtype) + _POINT_OVERHEAD))
-    pair_time, begin = 1 + rows.width * dtype.itemsize / 512 + (20 if plan.edges.size else 0), steps(len(parts))
+    pair_time = 1 + rows.width * dtype.itemsize / 512 + (20 if plan.edges.size else 0)
+    begin = steps(len(parts))
     for number, span in enumerate(parts):
         begin(number)
         points = _Side.of(pack_points(other_rows, np.arange(span.start, span.stop), dtype), span, other_marks)
@@ -141,7 +145,9 @@ def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Mark
 @kernel
 def _tally(rows: _Side, points: _Side, places: np.ndarray, plan: _Plan, counter: _Counter, sums: np.ndarray) -> None:
     """Add the pairs of a panel's rows with some points. `places` is 0, 1, 2, ..."""
-    panel, packed, table = rows.packed.values[0], points.packed, counter.table
+    panel = rows.packed.values[0]
+    packed = points.packed
+    table = counter.table
     norms = convert(load(rows.packed.norms, 0), table.dtype)
     for start in range(max(0, rows.first + 1 - points.first) if plan.is_triangle else 0, points.n_rows, _TABLE_ROWS):
         listed = places[start : start + _TABLE_ROWS]
@@ -177,7 +183,8 @@ def _count(is_within: Vector, n_lanes: int, plan: _Plan, counter: _Counter) -> N
     if plan.edges.size:
         _find_bins(plan.edges, counter.distances, counter.bins)
         for lane in range(n_lanes):
-            extremes, distance = counter.extremes[np.uint64(counter.bins[lane])], counter.distances[lane]
+            extremes = counter.extremes[np.uint64(counter.bins[lane])]
+            distance = counter.distances[lane]
             extremes[0], extremes[1] = max(extremes[0], -distance), max(extremes[1], distance)
         bins = load(counter.bins, 0)
     else:
