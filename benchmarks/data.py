@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 CACHE = Path(os.environ.get("XCLUST_BENCH_CACHE", Path.home() / ".cache" / "xclust"))
 MODEL = os.environ.get("XCLUST_BENCH_MODEL", "sentence-transformers/all-MiniLM-L6-v2")
 NOISE = 0.005  # Added to each coordinate of a repeated row: a tenth of an embedding's length in all.
+_LEAST_TOKENS = 15  # in a line, on average
 
 
 def _distinct_lines() -> Iterator[str]:
@@ -27,12 +29,18 @@ def _distinct_lines() -> Iterator[str]:
                 yield line
 
 
-def _embed(lines: list[str]) -> np.ndarray:
-    import torch
+def _model() -> Any:
     from sentence_transformers import SentenceTransformer
 
     model = SentenceTransformer(MODEL).float()
     model.max_seq_length = 32
+    return model
+
+
+def _embed(lines: list[str]) -> np.ndarray:
+    import torch
+
+    model = _model()
     on_gpu = model.device.type == "cuda"
     with torch.autocast("cuda", enabled=on_gpu):
         rows = model.encode(lines, batch_size=4096 if on_gpu else 128, convert_to_tensor=True)
@@ -52,6 +60,19 @@ def embeddings(n_samples: int) -> np.ndarray:
         CACHE.mkdir(parents=True, exist_ok=True)
         order = np.random.default_rng(0).permutation(n_samples)
         np.save(path, _embed([lines[i] for i in order]))
+    return np.load(path)
+
+
+def tokens(n_samples: int) -> np.ndarray:
+    """The same model's states of single tokens, at unit length, float32, of shape (n_samples, 384)."""
+    path = CACHE / f"minilm_tokens-{n_samples}.npy"
+    if not path.exists():
+        lines = list(islice(_distinct_lines(), n_samples // _LEAST_TOKENS))
+        states = _model().encode(lines, batch_size=128, output_value="token_embeddings")
+        rows = np.concatenate([line.float().cpu().numpy() for line in states])
+        rows = rows[np.random.default_rng(0).choice(len(rows), n_samples, replace=False)]
+        CACHE.mkdir(parents=True, exist_ok=True)
+        np.save(path, rows / np.linalg.norm(rows, axis=1, keepdims=True))
     return np.load(path)
 
 
@@ -96,6 +117,8 @@ def _rows(kind: str, n: int, d: int, groups: int) -> np.ndarray:
     match kind:
         case "embeddings":
             return embeddings(n)
+        case "tokens":
+            return tokens(n)
         case "pixels":
             return pixels()[:n]
         case "digits":
