@@ -5,6 +5,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from xclust._arrays.libraries import Array, Place, in_memory, namespace, runnable
+from xclust._arrays.ops import full
 from xclust._arrays.tiles import join
 from xclust._data.shards import Local, Shards
 
@@ -36,6 +37,10 @@ class Layout:
             raise ValueError(f"{name} has {vector.shape[0]} values but X has {self.n_rows} rows; they must match.")
         return self._distribute(vector)
 
+    def fill(self, value: float) -> Shards:
+        """The same float64 value for every row."""
+        return Local(filled(self.like, length, value) for length in self.lengths)
+
     def export(self, parts: Any) -> Array:
         """Per-row results as one array in the user's library, on the user's device."""
         return self.home.adopt(join(list(parts)))
@@ -46,3 +51,7 @@ class Layout:
     def _cut(self, vector: Array) -> Local:
         vector = vector if namespace(vector) is self.place.xp else runnable(vector)
         return Local(vector[start:stop] for start, stop in pairwise(accumulate(self.lengths, initial=0)))
+
+
+def filled(like: Array, length: int, value: float) -> Array:
+    return full(length, value, like, namespace(like).float64)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._arrays.libraries import Array, namespace, to_host
-from xclust._arrays.ops import as_float64, full, nonzero
+from xclust._arrays.ops import as_float64, full, nonzero, put, squared_norms, take
 from xclust._arrays.tiles import join, map_rows
 from xclust._data.layout import Layout
 from xclust._data.metrics import UNIT_METRICS, as_read, row_means, row_metric
@@ -17,7 +17,8 @@ from xclust._data.origin import Origin, choose_origin, erases_rows, offset_momen
 from xclust._data.rows import Rows, lengths_of
 from xclust._data.shards import Local, Shards
 from xclust._data.sources import Source, open_source
-from xclust._data.weights import Weights
+from xclust._data.sources.checks import EXACT_IN_FLOAT64, Reading, check_digits
+from xclust._data.weights import Weights, read_weights
 from xclust._engines.choice import Job, choose_engine
 from xclust._engines.interface import FLOAT32_SQUARES, Block, Engine
 from xclust._engines.memo import Memo
@@ -29,14 +30,35 @@ ONE_PASS = Job()
 
 
 @contextmanager
-def open_rows(X: Any, metric: str = "euclidean", job: Job = ONE_PASS, *, for_nearest: bool = False) -> Iterator[Rows]:
-    """Validate X, and compute on its device within the `with` block.
+def open_rows(
+    X: Any, metric: str = "euclidean", job: Job = ONE_PASS, *, sample_weight: Any = None, for_nearest: bool = False
+) -> Iterator[Rows]:
+    """Validate the rows of X that have weight, and compute on their device within the `with` block.
 
     `for_nearest` says that every row's nearest centre will be asked for, so that the same pass can prepare for that.
     """
-    source = open_source(X, is_distances=metric == "precomputed")
+    source = open_source(X, is_distances=metric == "precomputed", keeps_missing=sample_weight is not None)
     with source.layout.place.active():
-        yield read_rows(source, metric, job, for_nearest=for_nearest)
+        yield read_weighted(source, metric, job, sample_weight, for_nearest=for_nearest)
+
+
+def read_weighted(source: Source, metric: str, job: Job, sample_weight: Any, *, for_nearest: bool = False) -> Rows:
+    """The rows with their weights. Those of weight 0 are absent, and may hold anything."""
+    weights = read_weights(sample_weight, source.layout)
+    if weights.values is None or weights.n_positive == source.layout.n_rows:
+        return replace(read_rows(source, metric, job, for_nearest=for_nearest), weights=weights)
+    kept = weights.values.map(lambda part: nonzero(part > 0))
+    rows = read_rows(source, metric, job, kept=kept, for_nearest=for_nearest)
+    return replace(rows, weights=weights._replace(values=weights.values.map(take, kept)), whole=source.layout)
+
+
+def absent_rows(block: Block, metric: str) -> Block:
+    """The rows of its data that a block leaves out, less those that cannot be placed, such as rows with NaN."""
+    data, xp = block.data, block.xp
+    is_absent = put(full(data.shape[0], True, block.norms, xp.bool), block.picks, block.picks < 0)
+    origin = None if block.origin is None else Origin(block.origin, float(squared_norms(block.origin)))
+    reader = Reader(block.engine, metric, is_low_precision=False, for_nearest=False)
+    return reader.read_valid(data, nonzero(is_absent), origin)
 
 
 def read_rows(
@@ -106,6 +128,16 @@ class Reader:
         measures, extremes = self._measure(data, None, start, origin)
         return self._assemble(source, None, Local([start]), source.layout, origin, Local([measures]), extremes)
 
+    def read_valid(self, data: Array, picks: Array, origin: Origin | None) -> Block:
+        """Those of the rows at `picks` that would not be refused, in float64."""
+        if picks.shape[0]:
+            squares = self._lengths(data, picks, origin).squares
+            least = LONGEST**-2 if self.is_unit else 0.0
+            picks = take(picks, nonzero((squares >= least) & (squares < LONGEST**2)))
+        found, _ = self._measure(data, picks, 0, origin)
+        block = self._stored_block(data, picks, origin)
+        return replace(block, row_means=found.row_means, scale=found.scale, norms=found.norms, fits_float32=False)
+
     def origin_of(self, points: Array, moments: np.ndarray | None = None) -> Origin | None:
         """The origin for rows that lie around these points, if they need one."""
         moments = to_host(join(offset_moments(points))) if moments is None else moments
@@ -134,6 +166,8 @@ class Reader:
         largest = max(extremes, default=0.0)
         if 0 < largest < LONGEST**-2:
             raise ValueError(f"The rows of X differ by less than {1 / LONGEST:g}, too little to square. Rescale X.")
+        if largest >= EXACT_IN_FLOAT64**2 and not (self.is_unit or self.is_low_precision):
+            source.arrays.collect(lambda data, picks: _check_digits(self._stored_block(data, picks, origin)), kept)
         smallest = min(extremes, default=0.0) if self.is_unit else largest
         fits_float32 = largest == 0 or (smallest > FLOAT32_SQUARES[0] and largest < FLOAT32_SQUARES[1])
         dtype = xp.float32 if self.is_low_precision and fits_float32 else xp.float64
@@ -242,6 +276,14 @@ NO_DIRECTION = {
     "cosine": "has zero length, so its cosine is undefined",
     "correlation": "is constant, so its correlation is undefined",
 }
+
+
+def _check_digits(block: Block) -> None:
+    """Refuse integers so far from the origin that float64 would blur them, as one stray 0 among times makes them."""
+    if len(block) and block.data.dtype in (block.xp.int64, block.xp.uint64):
+        origin = to_host(block.origin) if block.has_long_integers else np.zeros(block.n_features)
+        for position, column in enumerate(to_host(block.stored(slice(0, len(block)))).T):
+            check_digits(column, Reading("X").in_column(position), int(origin[position]))
 
 
 def _stored_row(block: Block, row: Array) -> int:

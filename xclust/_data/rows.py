@@ -28,6 +28,8 @@ class Rows:
     n_features: int
     result_dtype: Any  # of centres and per-row results
     origin: Array | None
+    whole: Layout | None = None  # of all rows of X, if those of weight 0 were left out
+    n_problems: int = 1  # the rows come in so many equal runs, each to be clustered on its own
     findings: Memo = field(default_factory=Memo, init=False)  # what algorithms have learnt about these rows
 
     @classmethod
@@ -73,7 +75,7 @@ class Rows:
 
     def weighted(self, sample_weight: Any) -> "Rows":
         """The same rows with the user's weights, in place of any that they have."""
-        return replace(self, weights=read_weights(sample_weight, self.layout, self.norms))
+        return replace(self, weights=read_weights(sample_weight, self.layout))
 
     def subset(self, index: Shards) -> "Rows":
         """The rows at the given positions of each block, with their weights."""

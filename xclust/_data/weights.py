@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from xclust._arrays.libraries import Array, namespace, to_host
-from xclust._arrays.ops import as_float64, full, nonzero
+from xclust._arrays.ops import as_float64, nonzero
 from xclust._data.layout import Layout
 from xclust._data.shards import Shards
 from xclust._data.validation import as_numbers, as_vector
@@ -27,14 +27,13 @@ class Weights(NamedTuple):
         return cls(values, sum(totals), min(leasts), sum(counts))
 
 
-def read_weights(sample_weight: Any, layout: Layout, norms: Shards) -> Weights:
-    """The user's `sample_weight`: a vector, one number for all rows, or None. `norms` has any value for each row."""
+def read_weights(sample_weight: Any, layout: Layout) -> Weights:
+    """The user's `sample_weight`: a vector, one number for all rows, or None."""
     if sample_weight is None:
         return Weights.ones(layout.n_rows)
     given = as_numbers(sample_weight, "sample_weight", ndim=1)
     if given.ndim == 0:
-        number = float(given)
-        values = norms.map(lambda like: full(like.shape, number, like, namespace(like).float64))
+        values = layout.fill(float(given))
     else:
         values = layout.split(as_vector(given, "sample_weight"), "sample_weight").map(as_float64)
     weights = Weights.of(values, layout)

@@ -12,7 +12,7 @@ from xclust._arrays.snapshot import Snapshot
 from xclust._arrays.tiles import map_rows
 from xclust._data.arguments import check_count
 from xclust._data.origin import Origin
-from xclust._data.reading import Reader, read_rows
+from xclust._data.reading import Reader, read_weighted
 from xclust._data.rows import Rows
 from xclust._data.shards import Local, Shards
 from xclust._data.sources import Source, open_source
@@ -69,19 +69,20 @@ class Codebook:
         return Neighbors(export(found.map(lambda part: part.distances)), export(found.map(lambda part: part.labels)))
 
     def inertia(self, X: Any, sample_weight: Any) -> float:
-        with progress_bar(self.owner), self.open(X) as (rows, centers):
-            return inertia(rows, label_rows(rows.weighted(sample_weight), centers)[1])
+        with progress_bar(self.owner), self.open(X, sample_weight) as (rows, centers):
+            return inertia(rows, label_rows(rows, centers)[1])
 
     @contextmanager
-    def open(self, X: Any, n_passes: int = 1) -> Iterator[tuple[Rows, Centers]]:
-        """All rows of X, and the centres beside them. The engine is chosen as for `n_passes` over such rows."""
-        source = self._open(X)
+    def open(self, X: Any, sample_weight: Any, n_passes: int = 1) -> Iterator[tuple[Rows, Centers]]:
+        """The rows of X that have weight, and the centres beside them. The engine is chosen as for `n_passes`."""
+        source = self._open(X, keeps_missing=sample_weight is not None)
+        job = Job(n_passes * self.centers.shape[0])
         with source.layout.place.active():
-            rows = read_rows(source, self.metric, Job(n_passes * self.centers.shape[0]), for_nearest=True)
+            rows = read_weighted(source, self.metric, job, sample_weight, for_nearest=True)
             yield rows, import_centers(rows, self.centers, "cluster_centers_")
 
-    def _open(self, X: Any) -> Source:
-        source = open_source(X)
+    def _open(self, X: Any, keeps_missing: bool = False) -> Source:
+        source = open_source(X, keeps_missing=keeps_missing)
         if source.n_features != (expected := self.centers.shape[1]):
             raise ValueError(
                 f"X has {source.n_features} features, but {self.owner} is expecting {expected} features as input."

@@ -11,6 +11,7 @@ from xclust._data.arguments import check_count, check_random_state
 from xclust._data.metrics import UNIT_METRICS
 from xclust._data.reading import open_rows
 from xclust._data.rows import Rows
+from xclust._data.sampling import sample_by, takes_all
 from xclust._data.shards import Shards
 from xclust._data.validation import check_column_order
 from xclust._engines.choice import Job
@@ -23,7 +24,7 @@ from xclust.kmeans._lloyd.loop import lloyd
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, label_rows, measure
 from xclust.kmeans._lloyd.units import as_stored, import_centers, record_step, unshifted
 from xclust.kmeans._lloyd.update import update_centers
-from xclust.kmeans._start.sampling import SampleSize, affordable, first_odds, sample, sample_by, takes_all
+from xclust.kmeans._start.sampling import SampleSize, affordable, first_odds, sample
 from xclust.kmeans._start.start import recover, refine_centers, seed_centers
 from xclust.kmeans._variants.online import RunningMeans, absorb, follow_user
 
@@ -167,13 +168,11 @@ class MiniBatchKMeans(Model):
     def _fit_batch(self, X: Any, sample_weight: Any, settings: Settings) -> None:
         if hasattr(self, "cluster_centers_"):
             n_batches = getattr(self, "n_iter_", 0) + 1  # a long stream repays loading kernels
-            with self._codebook(X).open(X, n_batches) as (rows, centers):
-                rows = rows.weighted(sample_weight)
+            with self._codebook(X).open(X, sample_weight, n_batches) as (rows, centers):
                 self._absorb(rows, centers, self._resume(rows, centers, settings), settings)
         else:
             check_column_order(X, self.init, "init")
-            with open_rows(X, settings.metric, Job(settings.k)) as rows:
-                rows = rows.weighted(sample_weight)
+            with open_rows(X, settings.metric, Job(settings.k), sample_weight=sample_weight) as rows:
                 centers = self._first_centers(rows, settings)
                 self._absorb(rows, centers, RunningMeans.unfed(centers.unshifted), settings)
 

@@ -167,10 +167,11 @@ def _requests(
 def _fit_and_score(clusterer: Any, evaluator: Evaluator) -> tuple[Report, Clustering]:
     begin = steps(2)
     begin(0)
-    if type(clusterer) is KMeans and evaluator.metric != "precomputed":  # it can share the rows that are open
+    takes_every_row = evaluator.metric != "precomputed" and evaluator.sample_weight is None
+    if type(clusterer) is KMeans and takes_every_row:  # it can share the rows that are open
         rows = evaluator.rows(clusterer._settings().metric)
         with rows.layout.place.active():
-            clusterer._fit_rows(evaluator.X, rows.weighted(evaluator.sample_weight))
+            clusterer._fit_rows(evaluator.X, rows)
         labels = clusterer.labels_
     else:
         labels = fit_labels(clusterer, evaluator.X, evaluator.sample_weight)

@@ -48,31 +48,50 @@ def check_unmasked(values: Any, reading: Reading) -> None:
         reading.check_present(np.ma.getmaskarray(values), "a masked value")
 
 
+def check_not_nested(values: Any, name: str) -> None:
+    if getattr(values, "is_nested", None) is True:
+        raise TypeError(
+            f"{name} is a nested tensor. Pass list({name}.unbind()) to join its parts. To keep them apart in "
+            f"BatchedKMeans, pass {name}.to_padded_tensor(0.0) and give the padding a sample_weight of 0."
+        )
+
+
 def check_real(dtype: np.dtype, name: str) -> None:
     if dtype.kind == "c":
         raise ValueError(f"Complex data not supported: split {name} into real and imaginary columns.")
+    if dtype.names:
+        raise ValueError(
+            f"{name} is a structured array, with the fields {', '.join(dtype.names)}. Make them columns, as with "
+            f"pandas.DataFrame({name}) or numpy.lib.recfunctions.structured_to_unstructured({name})."
+        )
     if dtype.kind not in "biuf":
         raise ValueError(
             f"{name} holds values of type {dtype}, not numbers. Encode or drop the columns of text or dates."
         )
 
 
-def check_digits(integers: np.ndarray, reading: Reading) -> None:
-    """Refuse a column of integers that has to become float64, if that would blur the differences between its rows."""
-    largest = max(-int(integers.min(initial=0)), int(integers.max(initial=0)))
-    if largest <= EXACT_IN_FLOAT64:
+def check_digits(integers: np.ndarray, reading: Reading, origin: int = 0) -> None:
+    """Refuse a column of integers if float64 would blur the differences between its rows, even less the `origin`."""
+    if not integers.size:
+        return
+    low, high = int(integers.min()), int(integers.max())
+    farthest = max(origin - low, high - origin)
+    if farthest <= EXACT_IN_FLOAT64 or low == high:
         return
     distinct = np.unique(integers)
-    spacing = int(math.ulp(largest))
-    if len(distinct) == 1 or not np.any(distinct % spacing):
+    spacing = int(math.ulp(farthest))
+    if np.all(distinct % spacing == origin % spacing):
         return
     cuts = distinct[:: len(distinct) // _SLICES + 1].tolist()
-    widths = sorted(high - low for low, high in pairwise(cuts))
+    widths = sorted(above - below for below, above in pairwise(cuts))
     if spacing / 2 > _HARMLESS_ROUNDING * widths[(len(widths) - 1) // 2]:
+        remedy = "Subtract a fixed number, such as the column's minimum"
+        if high - low > EXACT_IN_FLOAT64:
+            remedy = "Drop any stray rows, such as a 0 or NaT among times, and subtract the minimum of the rest"
         raise ValueError(
-            f"{reading.name} has integers as large as {largest} in {reading.column}. Beside floats they would be "
-            f"rounded to multiples of {spacing}, and lose digits that tell its rows apart. Subtract a fixed number, "
-            "such as the column's minimum, or convert the column to float64 yourself."
+            f"{reading.name} has integers from {low} to {high} in {reading.column}. As floats they would be rounded "
+            f"to multiples of {spacing}, and lose digits that tell its rows apart. {remedy}; or convert the column "
+            "to float64 yourself."
         )
 
 

@@ -20,7 +20,7 @@ from xclust._arrays.libraries import (
     runnable,
 )
 from xclust._arrays.ops import full
-from xclust._data.layout import Layout
+from xclust._data.layout import Layout, filled
 from xclust._data.shards import Local, Shards
 from xclust._data.sources.checks import Reading, check_matrix_shape, check_promised_shape
 from xclust._data.sources.memory import check_conversion, read_numbers, widen_missing
@@ -49,6 +49,9 @@ class ChunkLayout(Layout):
     """Blocks that are computed on Dask workers."""
 
     chunks: Remote  # a task that names one runs on its worker, and learns its device
+
+    def fill(self, value: float) -> Shards:
+        return self.chunks.map(filled, Local(self.lengths), value)
 
     def export(self, parts: Any) -> Array:
         [meta] = parts.select([0]).collect(_no_rows)

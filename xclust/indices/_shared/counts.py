@@ -15,7 +15,7 @@ def weights_beside(labels: Labels, layout: Layout, sample_weight: Any) -> Weight
     """The user's weights, checked and cut like the labels."""
     if sample_weight is None:
         return Weights.ones(layout.n_rows)
-    return read_weights(sample_weight, layout, labels.codes)
+    return read_weights(sample_weight, layout)
 
 
 def counted_rows(labels: Labels, left_out: int | None, weights: Weights) -> Shards | None:

@@ -23,7 +23,14 @@ from xclust._runtime.progress import progress_bar
 from xclust.kmeans import _pickling
 from xclust.kmeans._base.sklearn import Estimator
 from xclust.kmeans._codebook import Codebook, Neighbors
-from xclust.kmeans._lloyd.units import check_centers, import_centers, inertia, read_centers, round_centers
+from xclust.kmeans._lloyd.units import (
+    check_centers,
+    export_labels,
+    import_centers,
+    inertia,
+    read_centers,
+    round_centers,
+)
 from xclust.kmeans._pickling import Step
 
 _USUAL_PASSES = 30  # of a fit that is not cut short
@@ -139,8 +146,8 @@ class Model(Estimator, ABC):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, each counted with its `sample_weight`. `y` is ignored."""
         settings = self._settings()
-        with open_rows(X, settings.metric, settings.job, for_nearest=True) as rows:
-            self._fit_rows(X, rows.weighted(sample_weight))
+        with open_rows(X, settings.metric, settings.job, sample_weight=sample_weight, for_nearest=True) as rows:
+            self._fit_rows(X, rows)
         return self
 
     def _fit_rows(self, X: Any, rows: Rows) -> None:
@@ -251,7 +258,7 @@ class Model(Estimator, ABC):
     def _store_fit(self, rows: Rows, shown: Array, fit: Fit) -> None:
         """`shown` are the fit's centres as the user will see them."""
         self.cluster_centers_ = rows.layout.home.adopt(shown)
-        self.labels_ = rows.layout.export(fit.labels)
+        self.labels_ = export_labels(rows, fit.labels, fit.centers)
         self.inertia_ = inertia(rows, fit.error)
         self.n_iter_ = fit.n_iter
         self.converged_ = fit.converged
@@ -311,5 +318,5 @@ def copy_centers(values: Array) -> Array:
 
 def check_enough_rows(rows: Rows, k: int) -> None:
     if (count := rows.weights.n_positive) < k:
-        note = "" if count == len(rows) else ", counting only rows with a positive weight"
+        note = "" if count == (rows.whole or rows.layout).n_rows else ", counting only rows with a positive weight"
         raise ValueError(f"n_samples={count} should be >= n_clusters={k}{note}.")

@@ -1,12 +1,12 @@
 """Centres and errors as the user sees them, from and to the coordinates of the blocks."""
 
 from xclust._arrays.libraries import Array, Place, to_host
-from xclust._arrays.ops import cast, squared_norms
+from xclust._arrays.ops import cast, full, put, squared_norms
 from xclust._data.metrics import as_read
-from xclust._data.reading import LONGEST, NO_DIRECTION
+from xclust._data.reading import LONGEST, NO_DIRECTION, absent_rows
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
-from xclust._engines.interface import Centers
+from xclust._engines.interface import Block, Centers
 from xclust.kmeans._lloyd.objective import squared_error
 from xclust.kmeans._pickling import Step
 
@@ -56,6 +56,19 @@ def as_stored(rows: Rows, centers: Array) -> Centers:
     return _shifted(rows, read_centers(round_centers(rows, centers), rows.metric, rows.layout.place))
 
 
+def export_labels(rows: Rows, labels: Shards, centers: Array) -> Array:
+    """A label for every row of X. One of weight 0 goes to the nearest of the centres, or gets -1 if it has no place."""
+    if rows.whole is None:
+        return rows.layout.export(labels)
+    return rows.whole.export(rows.blocks.map(_with_absent, labels, as_stored(rows, centers), rows.metric))
+
+
+def _with_absent(block: Block, labels: Array, centers: Centers, metric: str) -> Array:
+    every = put(full(block.data.shape[0], -1, labels), block.picks, labels)
+    absent = absent_rows(block, metric)
+    return put(every, absent.picks, block.engine.nearest(absent, centers).labels) if len(absent) else every
+
+
 def record_step(rows: Rows, labels: Shards, centers: Array) -> Step:
     shown = rows.layout.home.adopt(round_centers(rows, centers))
-    return Step(rows.layout.export(labels), shown, inertia(rows, squared_error(rows, centers, labels)))
+    return Step(export_labels(rows, labels, centers), shown, inertia(rows, squared_error(rows, centers, labels)))

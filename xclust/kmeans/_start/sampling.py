@@ -1,30 +1,16 @@
-"""Weighted samples of the rows. Random numbers come from the host, so a seed means the same on every device."""
+"""How large K-Means' samples are, and which rows they favour."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, from_host, memory_budget, namespace
-from xclust._arrays.ops import as_float64, cast, full, take
-from xclust._arrays.tiles import join
+from xclust._arrays.libraries import Array, memory_budget
+from xclust._arrays.ops import as_float64, full, take
 from xclust._data.rows import Rows
-from xclust._data.shards import Local, Shards
-from xclust._data.weights import weigh, weighted_sum
-from xclust._engines.interface import Block
-from xclust._engines.memo import Memo
+from xclust._data.sampling import sample_by
+from xclust._data.shards import Shards
+from xclust._data.weights import weigh
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights
-
-_WORTH_SAMPLING = 1.25  # rows for each draw, up to which a sample's noise would buy too little time
-
-
-def draw(masses: Array, uniforms: np.ndarray) -> Array:
-    """One position for each number in [0, 1), with probabilities in proportion to the masses."""
-    xp = namespace(masses)
-    # A running sum of floats is not repeatable on a GPU. One of integers is.
-    ends = xp.cumulative_sum(cast(masses / xp.sum(masses) * 2.0**52, xp.int64))
-    targets = cast(from_host(uniforms, masses) * cast(ends[-1] - 1, xp.float64), xp.int64)
-    return xp.searchsorted(ends, targets, side="right")
 
 
 def affordable(rows: Rows, wanted: int, least: int) -> int:
@@ -85,46 +71,5 @@ def sensitivities(rows: Rows, residuals: Residuals, k: int) -> Shards:
     return residuals.squares.map(odds, residuals.labels, weights, by_cluster)
 
 
-def takes_all(rows: Rows, size: int) -> bool:
-    """Whether there are so few more rows than a sample would have that it takes them all."""
-    return len(rows) <= _WORTH_SAMPLING * size
-
-
-def sample_by(rows: Rows, odds: Shards, size: int, rng: np.random.Generator) -> Shards:
-    """A single shard with `Rows` that stand for all: `size` draws in proportion to the odds, weighted to undo them."""
-    weights = rows.weights.values
-    if takes_all(rows, size):
-        pieces = rows.blocks.map(lambda block, part: (block, part), weights)
-        return pieces.pool(_combine, rows.metric)
-    ends = np.cumsum([0, *odds.collect(weighted_sum, None)])
-    targets = (np.arange(size) + rng.random(size)) * (ends[-1] / size)  # one in each equal share of the odds
-    parts = np.split(targets, np.searchsorted(targets, ends[1:-1]))
-    chosen = [block for block, part in enumerate(parts) if part.size]
-    uniforms = Local(np.minimum((parts[b] - ends[b]) / (ends[b + 1] - ends[b]), 1) for b in chosen)
-    weights = None if weights is None else weights.select(chosen)
-    pieces = rows.blocks.select(chosen).map(_pick, odds.select(chosen), weights, uniforms, float(ends[-1] / size))
-    return pieces.pool(_combine, rows.metric)
-
-
 def _by_weight(norms: Array, weights: Array | None) -> Array:
     return full(norms.shape, 1, norms) if weights is None else weights
-
-
-def _pick(block: Block, odds: Array, weights: Array | None, uniforms: np.ndarray, share: float) -> tuple[Block, Array]:
-    index = draw(odds, uniforms)
-    drawn = replace(block.subset(index), data=block.stored(index), picks=None)
-    return drawn, weigh(share / take(odds, index), None if weights is None else take(weights, index))
-
-
-def _combine(pieces: list[tuple[Block, Array | None]], metric: str) -> Rows:
-    blocks, weights = zip(*pieces, strict=True)
-    block = blocks[0]
-    if len(blocks) > 1:
-        vectors = {
-            name: join([getattr(piece, name) for piece in blocks])
-            for name in ("row_means", "scale", "norms")
-            if getattr(block, name) is not None
-        }
-        data = join([piece.stored(slice(0, len(piece))) for piece in blocks])
-        block = replace(block, data=data, picks=None, share=1.0, findings=Memo(), **vectors)
-    return Rows.of_block(block, metric, None if weights[0] is None else join(weights))

@@ -9,10 +9,10 @@ from xclust._arrays.libraries import Array, from_host
 from xclust._arrays.ops import arange, as_float64, count_labels, full, nonzero, take
 from xclust._arrays.tiles import join, tile_bytes
 from xclust._data.rows import Rows
+from xclust._data.sampling import draw
 from xclust._data.weights import weigh
 from xclust._engines.interface import Block, Centers
 from xclust.kmeans._lloyd.top_rows import top_rows
-from xclust.kmeans._start.sampling import draw
 
 
 def random_rows(rows: Rows, k: int, rng: np.random.Generator) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from xclust._arrays.libraries import Array, namespace
 from xclust._data.rows import Rows
+from xclust._data.sampling import sample_by, takes_all
 from xclust._data.shards import Shards
 from xclust._data.weights import weigh
 from xclust._engines.interface import Centers
@@ -18,7 +19,7 @@ from xclust._runtime.progress import steps
 from xclust.kmeans._lloyd.loop import lloyd
 from xclust.kmeans._lloyd.objective import Residuals, measure
 from xclust.kmeans._start.refinement import refine
-from xclust.kmeans._start.sampling import SampleSize, first_odds, sample, sample_by, sensitivities, takes_all
+from xclust.kmeans._start.sampling import SampleSize, first_odds, sample, sensitivities
 from xclust.kmeans._start.seeding import kmeans_plus_plus, random_rows
 
 _SEEDING = SampleSize(per_cluster=16, least=4096, least_per_cluster=4)

@@ -9,12 +9,12 @@ from xclust._arrays.distances import squared_distances
 from xclust._arrays.libraries import Array, from_host, namespace, to_host
 from xclust._arrays.ops import arange, as_float64, cast, flat, full, matmul, put_cells, reduce_by_label, take
 from xclust._arrays.tiles import join, map_tiles, row_tiles
+from xclust._data.sampling import draw, sample_by, takes_all
 from xclust._data.shards import Local
 from xclust._data.weights import weigh
 from xclust._engines.interface import Centers
 from xclust.kmeans._lloyd.loop import iterate
 from xclust.kmeans._lloyd.objective import cluster_weights
-from xclust.kmeans._start.sampling import draw, sample_by, takes_all
 from xclust.kmeans._start.splitting import least_missed, try_splits
 from xclust.kmeans._variants.batch import Batch, merge
 from xclust.kmeans._variants.batch_partition import BatchPartition

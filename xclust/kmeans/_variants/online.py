@@ -15,11 +15,12 @@ import numpy as np
 from xclust._arrays.libraries import Array, Place, from_host, namespace, to_host
 from xclust._arrays.ops import full, put, squared_norms, take
 from xclust._data.rows import Rows
+from xclust._data.sampling import sample_by
 from xclust._engines.interface import Centers
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, measure
 from xclust.kmeans._lloyd.units import unshifted
 from xclust.kmeans._lloyd.update import update_centers
-from xclust.kmeans._start.sampling import SampleSize, sample_by, sensitivities
+from xclust.kmeans._start.sampling import SampleSize, sensitivities
 from xclust.kmeans._start.splitting import draw_rivals, least_missed, split_gains, sum_halves
 
 # Rows from one review to the next, so that reviews take a small share of the time however small the batches are.
