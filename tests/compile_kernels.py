@@ -37,6 +37,8 @@ def launch_all(width, k, dtype):
     pairs._differences(block, listed, groups, "sum", 2)
     sums.sum_moves(block, index, index, index, k, vector.double(), centers.new_ones(block.itemsize // 4, 1, width + 1))
     if width == 384:
+        for count in (2, k):
+            nearest.nearest(replace(block, scale=vector.double()), Centers(centers[:count]), None, None, thresholds)
         rows.squared_residuals(block, centers, index)
         sums.sum_runs(block, index, vector.double(), index)
         sums.divide_sums(centers, centers, 0.5)

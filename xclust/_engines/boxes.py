@@ -76,6 +76,7 @@ class Search(NamedTuple):
     labels: Array  # (n_rows,) int64, not negative. Rows with the same label are hidden from each other.
     floors: Array  # (n_rows,) float64, not negative
     boxes: Boxes | None  # around the block's `unshifted` rows
+    query_floors: Array  # (n_rows,): a row's floor while it is the query
 
 
 class Neighbors(NamedTuple):

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
+from xclust._arrays.distances import product_error
 from xclust._arrays.libraries import Array, namespace
 from xclust._arrays.ops import (
     Reduction,
@@ -70,6 +71,11 @@ class Block:
     def unshifted(self) -> "Block":
         """The rows whose differences settle close calls: without the origin, whose rounding breaks ties."""
         return self if self.origin is None or self.has_long_integers else replace(self, origin=None, norms=None)
+
+    @property
+    def tie_gap(self) -> float:
+        """Distances this close are a tie. Scaling rows to unit length rounds them, and so parts equal cosines."""
+        return 0.0 if self.scale is None else product_error(self.n_features, self.xp.float64, self.xp)
 
     def stored(self, index: Array | slice) -> Array:
         return take(self.data, index if self.picks is None else take(self.picks, index))
@@ -209,7 +215,7 @@ class Engine(ABC):
     ) -> Nearest:
         """For each row the j, other than `exclude[row]`, with the least exact |x - centre j|^2 + offsets[j].
 
-        A tie goes to the lowest j.
+        A tie, to within the block's `tie_gap`, goes to the lowest j.
         """
 
     @abstractmethod

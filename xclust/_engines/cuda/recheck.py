@@ -18,6 +18,8 @@ def _challenge(
     if Offsets is not None:
         exact += tl.load(Offsets + turn, live, 0.0)
     is_better = live & (exact < best)
+    if Scale is not None:  # by more than `Block.tie_gap`
+        is_better &= tl.sqrt(exact) + (width + 16) * 2.0**-53 < tl.sqrt(best)
     return tl.where(is_better, exact, best), tl.where(is_better, turn, labels)
 
 

@@ -32,7 +32,7 @@ def nearest_in_batch(block: Block, centers: Centers, n_problems: int, problems: 
         places = cells // k
         labels = take(index, places) // n * k + cells % k
         squares = paired_squares(stored.read(index, xp.float64), places, points, labels)
-        return take(labels, rank_cells(cells, squares, index.shape[0], k, count))
+        return take(labels, rank_cells(cells, squares, index.shape[0], k, count, block.tie_gap))
 
     # A tile holds several whole problems, or a span of one.
     row_bytes = 2 * block.itemsize * k + 12 * block.n_features + 32 * count

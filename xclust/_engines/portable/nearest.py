@@ -8,7 +8,7 @@ from xclust._arrays.libraries import Array, from_host, to_host
 from xclust._arrays.ops import arange, cast, flat, kth_smallest, nonzero, ordered_squared_norms, put, put_cells, take
 from xclust._arrays.tiles import join, map_tiles, row_tiles, similar_batches, tile_bytes
 from xclust._engines.interface import MARGIN, TILE_ROWS, Block, Centers, Nearest, NearestFew
-from xclust._engines.portable.screen import exact_squares, rank_cells, screen_for, settle_exactly, without
+from xclust._engines.portable.screen import exact_squares, first_least, rank_cells, screen_for, settle_exactly, without
 
 _NEARLY_ALL = 0.85  # gathering a larger share of the centres costs more than it saves
 
@@ -37,7 +37,7 @@ def _try_all(block: Block, centers: Centers, offsets: Array | None, exclude: Arr
     (rows, points) = centers.for_differences(block)
     table = ordered_squared_norms(rows.read_all() - points[:, None, :])
     table = without(table if offsets is None else table + offsets[:, None], exclude)
-    return Nearest(xp.argmin(table, axis=0), cast(MARGIN * xp.sqrt(xp.min(table, axis=0)), block.dtype))
+    return Nearest(first_least(table, 0, block.tie_gap), cast(MARGIN * xp.sqrt(xp.min(table, axis=0)), block.dtype))
 
 
 def nearest_few(block: Block, centers: Centers, count: int, offsets: Array | None = None) -> NearestFew:
@@ -51,8 +51,9 @@ def nearest_few(block: Block, centers: Centers, count: int, offsets: Array | Non
         upper = screen.upper_bounds(kth_smallest(scores.mT, count), norms)
         cells = nonzero(screen.contenders(scores, upper, norms).mT)
         squares = exact_squares(block, tile, centers, offsets, cells)
-        best = rank_cells(cells, squares, tile.stop - tile.start, k, count)
-        return NearestFew(take(cells % k, best), take(squares, best))
+        best = rank_cells(cells, squares, tile.stop - tile.start, k, count, block.tie_gap)
+        squares = take(squares, best)
+        return NearestFew(take(cells % k, best), block.xp.sort(squares, axis=1) if block.tie_gap else squares)
 
     parts = map_tiles(rank, row_tiles(len(block), 16 * (k + block.n_features), block.data), block.data, tracked=True)
     return NearestFew(*(join(column) for column in zip(*parts, strict=True)))

@@ -51,7 +51,7 @@ class _Ranking:
         self.queries = queries
         self.points = block.unshifted.read(queries, block.xp.float64)
         self.labels = take(search.labels, queries)[:, None]
-        self.floors = take(search.floors, queries)[:, None]
+        self.floors = take(search.query_floors, queries)[:, None]
         self.best = Neighbors(full(shape, -1, queries), full(shape, math.inf, self.points))
 
     @property

@@ -112,7 +112,7 @@ def settle_exactly(
         cells = nonzero(screen.contenders(scores, screen.upper_bounds(xp.min(scores, axis=0), norms), norms).mT)
         exact = exact_squares(block, some, centers, offsets, cells)
         table = put(full(some.shape[0] * k, math.inf, exact), cells, exact)
-        return xp.argmin(xp.reshape(table, (-1, k)), axis=1)
+        return first_least(xp.reshape(table, (-1, k)), 1, block.tie_gap)
 
     return map_rows(settle, index.shape[0], 8 * (k + block.n_features), block.data)
 
@@ -125,10 +125,23 @@ def exact_squares(block: Block, index: Array | slice, centers: Centers, offsets:
     return squares if offsets is None else squares + take(offsets, labels)
 
 
-def rank_cells(cells: Array, squares: Array, n_rows: int, k: int, count: int) -> Array:
+def first_least(squares: Array, axis: int, tie_gap: float) -> Array:
+    """The position of the first square along the axis that ties with the least."""
+    xp = namespace(squares)
+    if tie_gap:
+        squares = xp.maximum(squares, (xp.sqrt(xp.min(squares, axis=axis, keepdims=True)) + tie_gap) ** 2)
+    return xp.argmin(squares, axis=axis)
+
+
+def rank_cells(cells: Array, squares: Array, n_rows: int, k: int, count: int, tie_gap: float) -> Array:
     """For each row, the positions of its `count` least squares among ascending cells of a table over (row, centre)."""
     xp = namespace(cells)
     order = xp.argsort(squares, stable=True)
     order = take(order, xp.argsort(take(cells // k, order), stable=True))
+    if tie_gap:
+        distances = xp.sqrt(take(squares, order))
+        is_new = (distances[1:] > distances[:-1] + tie_gap) | (cells[1:] // k > cells[:-1] // k)
+        ranks = xp.cumulative_sum(cast(is_new, xp.int64), include_initial=True)
+        order = take(order, xp.argsort(ranks * order.shape[0] + order))
     firsts = xp.searchsorted(cells, k * arange(n_rows, cells))
     return take(order, firsts[:, None] + arange(count, cells))

@@ -40,10 +40,19 @@ class Space:
         """How many neighbours of every row fit the memory budget."""
         return self.budget // (_NEIGHBOR_BYTES * self.n)
 
-    def nearest(self, queries: np.ndarray, count: int, labels: np.ndarray, floors: np.ndarray) -> Neighbors:
+    def nearest(
+        self,
+        queries: np.ndarray,
+        count: int,
+        labels: np.ndarray,
+        floors: np.ndarray,
+        query_floors: np.ndarray | None = None,
+    ) -> Neighbors:
         """The engine's `nearest_rows`. The queries are best given as they come in `order`."""
         block = self.block
-        search = Search(self.metric, from_host(labels, block.data), from_host(floors, block.data), self.boxes)
+        placed = from_host(floors, block.data)
+        own = placed if query_floors is None else from_host(query_floors, block.data)
+        search = Search(self.metric, from_host(labels, block.data), placed, self.boxes, own)
         return Neighbors(*map(to_host, block.engine.nearest_rows(block, search, from_host(queries, block.data), count)))
 
     def neighbors(self, count: int) -> Iterator[tuple[np.ndarray, Neighbors]]:
@@ -58,6 +67,35 @@ class Space:
             found = self.nearest(self.order[part], count, np.arange(self.n), np.full(self.n, self.floor))
             self._known = found if len(parts) == 1 else None
             yield self.order[part], found
+
+    def ranked_rows(self, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The rows of `neighbors`, of which the earlier comes first also where rounding has parted a tie."""
+        if not self.block.tie_gap:
+            yield from ((queries, found.rows) for queries, found in self.neighbors(count))
+            return
+        for queries, found in self.neighbors(min(count + 1, self.n - 1)):
+            yield queries, self._break_ties(queries, found, count)
+
+    def _break_ties(self, queries: np.ndarray, found: Neighbors, count: int) -> np.ndarray:
+        distances = np.sqrt(found.distances)
+        ranks = np.cumsum(np.diff(distances, axis=1, prepend=0) > self.block.tie_gap, axis=1)
+        keys = ranks * self.n + found.rows
+
+        # A tie that runs past the last place may have earlier rows that are not listed. Under a floor just above it,
+        # all rows up to the tie are equally near, and the engine lists the earliest.
+        cut = np.flatnonzero((ranks[:, count:] == ranks[:, count - 1 : count]).any(axis=1))
+        if len(cut):
+            reach = np.zeros(self.n)
+            reach[queries[cut]] = (distances[cut, -1] + self.block.tie_gap) ** 2
+            earliest = self.nearest(queries[cut], count, np.arange(self.n), np.zeros(self.n), reach).rows
+            is_tied = ranks[cut] == ranks[cut, -1:]
+            owners = self.n * np.arange(len(cut))[:, None]
+            is_nearer = np.isin(owners + earliest, (owners + found.rows[cut])[~is_tied])
+            tied_keys = ranks[cut, -1:] * self.n + earliest
+            last = np.iinfo(np.int64).max
+            both = np.hstack([np.where(is_tied, last, keys[cut]), np.where(is_nearer, last, tied_keys)])
+            keys[cut] = np.sort(both, axis=1)[:, : count + 1]
+        return np.asarray(np.sort(keys, axis=1)[:, :count] % self.n)
 
 
 @dataclass

@@ -59,4 +59,4 @@ def connectivity(clustering: Clustering, metric: str, n_neighbors: int = 10) -> 
 
 def _count_parted(space: Space, codes: np.ndarray, n_neighbors: int) -> Any:
     """For each j, the number of rows whose j-th nearest is in another cluster."""
-    return sum((codes[found.rows] != codes[rows, None]).sum(axis=0) for rows, found in space.neighbors(n_neighbors))
+    return sum((codes[found] != codes[rows, None]).sum(axis=0) for rows, found in space.ranked_rows(n_neighbors))

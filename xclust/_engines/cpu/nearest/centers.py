@@ -92,7 +92,9 @@ class _Search:
         self.offsets = offsets
         self.k = range_size or len(centers)
         stored, points = centers.for_differences(tiling.block)
-        self.exact = Exact(Rows.of(stored), operand(points, np.float64), operand(offsets, np.float64), tiling.order)
+        self.exact = Exact(
+            Rows.of(stored), operand(points, np.float64), operand(offsets, np.float64), tiling.order, stored.tie_gap
+        )
 
         bounds = np.float32 if fits_float32(tiling.block) else np.float64
         shape = (tiling.padded_size, count)

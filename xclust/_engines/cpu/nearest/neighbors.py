@@ -44,6 +44,7 @@ class _Lists(NamedTuple):
 
     labels: np.ndarray  # of all rows, like the floors
     floors: np.ndarray
+    query_floors: np.ndarray
     queries: np.ndarray
     rows: np.ndarray
     distances: np.ndarray
@@ -99,7 +100,7 @@ def nearest_rows(block: Block, search: Search, queries: np.ndarray, count: int, 
     found = Neighbors(np.full((len(queries), count), -1), np.full((len(queries), count), np.inf))
     labels = operand(search.labels, np.int64)
     floors = operand(search.floors, np.float64)
-    lists = _Lists(labels, floors, operand(queries, np.int64), *found)
+    lists = _Lists(labels, floors, operand(search.query_floors, np.float64), operand(queries, np.int64), *found)
     p = 1 if search.metric == "manhattan" else 2
     if search.boxes is not None:
         _walk_tree(block, _Tree.of(search.boxes, labels), lists, p)
@@ -124,7 +125,7 @@ def _begin(lists: _Lists, first: int, lanes: _Lanes) -> None:
     for lane in range(LANES):
         query = min(first + lane, len(lists.queries) - 1)
         lanes.labels[lane] = lists.labels[lists.queries[query]]
-        lanes.floors[lane] = lists.floors[lists.queries[query]]
+        lanes.floors[lane] = lists.query_floors[lists.queries[query]]
         lanes.last_rows[lane] = lists.rows[query, -1]
         lanes.last_distances[lane] = lists.distances[query, -1] if query == first + lane else -np.inf
 

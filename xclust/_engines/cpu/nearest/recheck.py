@@ -24,6 +24,7 @@ class Exact(NamedTuple):
     centers: np.ndarray
     offsets: np.ndarray
     order: np.ndarray  # the row at each position
+    tie_gap: float
 
 
 @kernel
@@ -46,7 +47,12 @@ def recheck(exact: Exact, contenders: np.ndarray, labels: np.ndarray, squares: n
         for place in range(count - 1, -1, -1):  # one step of an insertion sort
             rival = labels[position, place]
             if rival != _NOBODY:
-                if abs(square - squares[position, place]) < rounding * square:
+                if exact.tie_gap:
+                    if abs(np.sqrt(square) - np.sqrt(squares[position, place])) <= exact.tie_gap:
+                        if place + 1 < count:
+                            squares[position, place + 1] = squares[position, place]
+                        break
+                elif abs(square - squares[position, place]) < rounding * square:
                     square = _in_order(exact, row, center)
                     squares[position, place] = _in_order(exact, row, rival)
                 if square >= squares[position, place]:
