@@ -56,11 +56,11 @@ def as_stored(rows: Rows, centers: Array) -> Centers:
     return _shifted(rows, read_centers(round_centers(rows, centers), rows.metric, rows.layout.place))
 
 
-def export_labels(rows: Rows, labels: Shards, centers: Centers) -> Array:
+def export_labels(rows: Rows, labels: Shards, centers: Array) -> Array:
     """A label for every row of X. One of weight 0 goes to the nearest of the centres, or gets -1 if it has no place."""
     if rows.whole is None:
         return rows.layout.export(labels)
-    return rows.whole.export(rows.blocks.map(_with_absent, labels, centers, rows.metric))
+    return rows.whole.export(rows.blocks.map(_with_absent, labels, as_stored(rows, centers), rows.metric))
 
 
 def _with_absent(block: Block, labels: Array, centers: Centers, metric: str) -> Array:
@@ -69,8 +69,8 @@ def _with_absent(block: Block, labels: Array, centers: Centers, metric: str) -> 
     return put(every, absent.picks, block.engine.nearest(absent, centers).labels) if len(absent) else every
 
 
-def record_step(rows: Rows, labels: Shards, centers: Array, earlier: Centers | None = None) -> Step:
+def record_step(rows: Rows, labels: Shards, centers: Array, earlier: Array | None = None) -> Step:
     """The labels were assigned to the `earlier` centres, if not to these."""
     shown = rows.layout.home.adopt(round_centers(rows, centers))
-    every_label = export_labels(rows, labels, earlier or as_stored(rows, centers))
+    every_label = export_labels(rows, labels, centers if earlier is None else earlier)
     return Step(every_label, shown, inertia(rows, squared_error(rows, centers, labels)))
