@@ -576,3 +576,13 @@ def test_without_matplotlib():
     assert (
         "pip install matplotlib" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )
+
+
+def test_twenty_clusters_have_colours_that_can_be_told_apart():
+    ax = plot.clusters(np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) % 20)
+    rgb = drawn(ax, "centers")[0].get_facecolors()[:, :3]
+    linear = np.where(rgb <= 0.04045, rgb / 12.92, ((rgb + 0.055) / 1.055) ** 2.4)
+    to_xyz = np.array([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
+    x, y, z = np.cbrt(linear @ to_xyz.T / to_xyz.sum(axis=1)).T
+    cielab = np.c_[116 * y, 500 * (x - y), 200 * (y - z)]
+    assert cdist(cielab, cielab)[np.triu_indices(20, 1)].min() > 20  # about 2 is just noticeable

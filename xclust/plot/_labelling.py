@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from xclust.plot._room import MOST_WIDTH, READABLE, Room, font_sizes, line_breaks
-from xclust.plot._style import GREY, INK, LITERAL, PALETTE, SHAPES, colors, shapes
+from xclust.plot._style import COLORS_A_SHAPE, GREY, INK, LITERAL, SHAPES, colors, shapes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.legend import Legend
     from matplotlib.transforms import Bbox
 
-MOST_IN_LEGEND = len(PALETTE) * len(SHAPES)  # with more clusters, two would have the same marker
+MOST_IN_LEGEND = COLORS_A_SHAPE * len(SHAPES)  # with more clusters, the shapes would start again
 
 _NAME_SIZE = 9
 _LEGEND_SIZE = 8

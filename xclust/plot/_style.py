@@ -4,9 +4,15 @@ from typing import Any
 
 import numpy as np
 
-# Paul Tol's "muted" scheme, which stays distinct under the common kinds of colour blindness.
-PALETTE = ("#332288", "#CC6677", "#44AA99", "#DDCC77", "#882255", "#88CCEE", "#117733", "#AA4499", "#999933")
-SHAPES = "os^DvPX*<>"  # of markers; the next one each time that the colours run out
+# The first nine are Paul Tol's "muted" scheme, which stays distinct under the common kinds of colour blindness.
+# The others lie no closer to any colour here, in CIELAB, than his lie to each other.
+PALETTE = (
+    *("#332288", "#CC6677", "#44AA99", "#DDCC77", "#882255", "#88CCEE", "#117733", "#AA4499", "#999933"),
+    *("#0066EE", "#BB1111", "#005577", "#EE8833", "#FFBBFF", "#776666", "#8888BB", "#00AAFF", "#55EE77"),
+    *("#554400", "#CC77FF"),
+)
+SHAPES = "os^DvPX*<>"  # of markers
+COLORS_A_SHAPE = 9  # as many as a colour-blind reader can tell apart
 INK = "#222222"
 GREY = "#BBBBBB"
 
@@ -22,4 +28,4 @@ def colors(codes: np.ndarray) -> np.ndarray:
 
 def shapes(codes: np.ndarray) -> np.ndarray:
     """The position in `SHAPES` of each cluster's marker."""
-    return np.maximum(codes, 0) // len(PALETTE) % len(SHAPES)
+    return np.maximum(codes, 0) // COLORS_A_SHAPE % len(SHAPES)
