@@ -132,7 +132,7 @@ def test_files(tmp_path, backend, stream, form):
         ([np.ones((2, 3)), np.ones((2, 1))], {}, ValueError, "Shard 1 has 1 columns"),
         ([np.ones((2, 3)), np.ones((2, 3), complex)], {}, ValueError, "Complex.*Shard 1"),
         (iter([np.ones((2, 3))]), {}, TypeError, "sliced by rows"),
-        ("X.npy", {}, TypeError, "got str"),
+        ("X.npy", {}, FileNotFoundError, "X.npy"),
         (np.ones((2, 3)), {"device": "gpu"}, ValueError, "device must be"),
     ],
 )

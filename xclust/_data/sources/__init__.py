@@ -24,6 +24,7 @@ from xclust._data.layout import Layout
 from xclust._data.sources.checks import Reading, check_matrix_shape
 from xclust._data.sources.chunks import empty_example, is_chunked, lay_out_chunks, open_chunks
 from xclust._data.sources.condensed import open_condensed
+from xclust._data.sources.files import is_path
 from xclust._data.sources.memory import are_batches, read_numbers
 from xclust._data.sources.source import Source, fits_whole
 from xclust._data.sources.sparse import check_scipy, check_width, not_distances
@@ -44,6 +45,8 @@ def open_source(X: Any, is_distances: bool = False, keeps_missing: bool = False)
     view = for_computing(X) if is_float_tensor_on_host(X) else X
     if _is_ready(view):
         return Source.of_array(view, view.itemsize == 4, Place.of(X))
+    if is_path(X):
+        raise TypeError(f"X must hold numbers, got {str(X)[:80]!r}. To read files, pass xclust.stream(path).")
     reading = Reading("X", keeps_missing)
     if is_distances:
         _check_distances(X)
