@@ -35,7 +35,7 @@ class BalancedKMeans(KMeans):
     tol : float
         As in `KMeans`. Where a limit binds, a run also ends once an iteration lowers the inertia by less than this
         share of it.
-    init, n_init, max_iter, metric, refine, keep_history, random_state
+    init, n_init, max_iter, metric, refine, keep_history, random_state, verbose, algorithm, copy_x
         As in `KMeans`.
 
     Attributes
@@ -72,6 +72,9 @@ class BalancedKMeans(KMeans):
         refine: bool | str = "auto",
         keep_history: bool = False,
         random_state: Any = None,
+        verbose: int = 0,
+        algorithm: str = "lloyd",
+        copy_x: bool = True,
     ) -> None:
         super().__init__(
             n_clusters,
@@ -83,6 +86,9 @@ class BalancedKMeans(KMeans):
             refine=refine,
             keep_history=keep_history,
             random_state=random_state,
+            verbose=verbose,
+            algorithm=algorithm,
+            copy_x=copy_x,
         )
         self.size_min = size_min
         self.size_max = size_max

@@ -2,12 +2,14 @@
 
 import warnings
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from xclust._arrays.libraries import Array
 from xclust._arrays.ops import count_labels
+from xclust._data.arguments import check_choice, check_flag
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._engines.interface import Centers
@@ -26,10 +28,11 @@ class KMeans(Model):
     Parameters
     ----------
     n_clusters : int
-    init : "k-means++", "random" or array of shape (n_clusters, n_features)
-        An array with the other defaults runs plain Lloyd from those centres.
+    init : "k-means++", "random", array of shape (n_clusters, n_features) or callable
+        An array with the other defaults runs plain Lloyd from those centres. A function is called for each run, as
+        ``init(X, n_clusters, random_state=...)``, and returns such an array.
     n_init : "auto" or int
-        Runs from different starts, of which the best is kept. "auto" is 10 for ``init="random"`` and otherwise 1.
+        Runs from different starts, of which the best is kept. "auto" is 10 for "random" or a function, else 1.
     max_iter : int
         The most iterations of one run.
     tol : float
@@ -43,6 +46,11 @@ class KMeans(Model):
         missed small groups is refined after the run, which is then repeated.
     keep_history : bool
     random_state : None, int or NumPy generator
+    verbose : int
+        If positive, print the inertia of every iteration, which costs a pass over the rows each.
+    algorithm : {"lloyd", "elkan"}
+    copy_x : bool
+        Both are scikit-learn's, and change nothing: the iterations are the same, and X is never written.
 
     Attributes
     ----------
@@ -81,6 +89,9 @@ class KMeans(Model):
         refine: bool | str = "auto",
         keep_history: bool = False,
         random_state: Any = None,
+        verbose: int = 0,
+        algorithm: str = "lloyd",
+        copy_x: bool = True,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -91,6 +102,14 @@ class KMeans(Model):
         self.refine = refine
         self.keep_history = keep_history
         self.random_state = random_state
+        self.verbose = verbose
+        self.algorithm = algorithm
+        self.copy_x = copy_x
+
+    def _settings(self) -> Settings:
+        check_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
+        check_flag("copy_x", self.copy_x)
+        return super()._settings()
 
     def _cluster(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Fit:
         begin = steps(settings.n_init)
@@ -110,7 +129,7 @@ class KMeans(Model):
         if settings.init:  # the refinement makes up for quick seeding
             centers = Centers(seed_centers(rows, k, settings.init, rng, quick=settings.refine))
         else:
-            centers = self._given_centers(rows, k)
+            centers = self._given_centers(rows, settings)
         begin(1)
         if settings.refine:
             centers = Centers(refine_centers(rows, centers.values, rng))
@@ -127,11 +146,21 @@ class KMeans(Model):
 
     def _iterate(self, rows: Rows, centers: Centers, settings: Settings) -> tuple[Fit, Residuals]:
         history: list[Step] = []
+        numbers = count()
 
         def record(labels: Shards, centers: Array) -> None:
-            history.append(record_step(rows, labels, centers))
+            step = record_step(rows, labels, centers)
+            if settings.verbose:
+                print(f"Iteration {next(numbers)}, inertia {step.inertia}.")
+            if self.keep_history:
+                history.append(step)
 
-        observe = record if self.keep_history else None
+        if settings.verbose:
+            print("Initialization complete")
+        observe = record if self.keep_history or settings.verbose else None
         run = lloyd(rows, centers, settings.max_iter, settings.tol, observe, partial(as_stored, rows), self._assign)
+        if settings.verbose and run.converged:
+            cause = f"center shift is within tolerance {settings.tol}" if settings.tol else "strict convergence"
+            print(f"Converged at iteration {run.n_iter - 1}: {cause}.")
         residuals = measure(rows, Centers(run.centers), run.labels)
         return Fit(run.means, run.labels, residuals.error, run.n_iter, run.converged, history or None), residuals

@@ -93,6 +93,7 @@ class MiniBatchKMeans(Model):
         refine: bool | str = "auto",
         keep_history: bool = False,
         random_state: Any = None,
+        verbose: int = 0,
     ) -> None:
         self.n_clusters = n_clusters
         self.batch_size = batch_size
@@ -104,6 +105,7 @@ class MiniBatchKMeans(Model):
         self.refine = refine
         self.keep_history = keep_history
         self.random_state = random_state
+        self.verbose = verbose
 
     def _cluster(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Fit:
         begin = stages(3, 6, 1)  # the start, the rounds, and any recovery
@@ -197,7 +199,7 @@ class MiniBatchKMeans(Model):
     def _first_centers(self, rows: Rows, settings: Settings) -> Centers:
         """For a first batch with fewer rows than clusters, the rows are repeated."""
         if not (settings.init or settings.refine):
-            return self._given_centers(rows, settings.k)
+            return self._given_centers(rows, settings)
         k = min(settings.k, rows.weights.n_positive) if settings.init else settings.k
         centers = self._start(rows, settings._replace(k=k), check_random_state(self.random_state))
         centers = take(centers, from_host(np.arange(settings.k) % k, centers))
@@ -216,7 +218,7 @@ class MiniBatchKMeans(Model):
             if settings.init:
                 centers = seed_centers(rows, k, settings.init, rng, quick=True)
             else:
-                centers = self._given_centers(rows, k).values
+                centers = self._given_centers(rows, settings).values
             starts.append(refine_centers(rows, centers, rng, quick=True) if self._refines(rows, settings) else centers)
         if len(starts) == 1:
             return starts[0]

@@ -93,7 +93,9 @@ def _spread(n_steps: int, count: int) -> list[int]:
 def _start(model: Model, rows: Rows, plane: Plane) -> list[np.ndarray]:
     """The centres before the first iteration, which are known only if the user gave them."""
     settings = model._settings()
-    return [] if settings.init or settings.refine else [plane.project(model._given_centers(rows, settings.k).values)]
+    if settings.init or settings.refine or callable(model.init):
+        return []
+    return [plane.project(model._given_centers(rows, settings).values)]
 
 
 def _draw_paths(ax: Axes, paths: np.ndarray) -> None:

@@ -3,6 +3,8 @@
 import copy
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +16,7 @@ from xclust._data.reading import open_rows
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._data.sources.checks import check_matrix_shape
+from xclust._data.sources.streams import Stream
 from xclust._data.validation import as_numbers, check_column_names, check_column_order, column_names
 from xclust._engines.choice import Job
 from xclust._engines.interface import Centers
@@ -33,6 +36,7 @@ from xclust.kmeans._lloyd.units import (
 )
 from xclust.kmeans._pickling import Step
 
+_DRAWN_STARTS = 10  # by default, as in scikit-learn, where a start is no better than chance
 _USUAL_PASSES = 30  # of a fit that is not cut short
 
 
@@ -46,6 +50,8 @@ class Settings(NamedTuple):
     tol: float
     metric: str
     refine: bool
+    given: Callable[[], Any]  # the user's centres for a start, if `init` is None
+    verbose: bool
 
     @property
     def searches(self) -> bool:
@@ -79,6 +85,7 @@ class Model(Estimator, ABC):
     metric: str
     refine: bool | str
     random_state: Any
+    verbose: int
 
     cluster_centers_: Array
     inertia_: float
@@ -157,7 +164,7 @@ class Model(Estimator, ABC):
         check_enough_rows(rows, settings.k)
         check_column_order(X, self.init, "init")
         with progress_bar(type(self).__name__):
-            fit = self._cluster(rows, settings, rng)
+            fit = self._cluster(rows, self._bind_init(X, settings, rng), rng)
         self._store(X, rows, fit)
 
     @abstractmethod
@@ -208,24 +215,42 @@ class Model(Estimator, ABC):
         init = check_choice("init", self.init, ("k-means++", "random")) if isinstance(self.init, str) else None
         if self.refine not in ("auto", True, False):
             raise ValueError(f"refine must be 'auto', True or False, got {self.refine!r}.")
-        n_init = (10 if init == "random" else 1) if self.n_init == "auto" else check_count("n_init", self.n_init)
+        is_drawn = init == "random" or callable(self.init)
+        n_init = _DRAWN_STARTS if is_drawn else 1
+        if self.n_init != "auto":
+            n_init = check_count("n_init", self.n_init)
         return Settings(
             k=check_count("n_clusters", self.n_clusters),
             init=init,
-            n_init=n_init if init else 1,
+            n_init=n_init if init or is_drawn else 1,
             max_iter=check_count("max_iter", self.max_iter),
             tol=check_number("tol", self.tol, 0, sys.float_info.max),
             metric=check_metric(self.metric, CENTROID_METRICS),
             refine=init == "k-means++" if self.refine == "auto" else bool(self.refine),
+            given=partial(_itself, self.init),
+            verbose=check_number("verbose", self.verbose, 0) > 0,
+        )
+
+    def _bind_init(self, X: Any, settings: Settings, rng: np.random.Generator) -> Settings:
+        """As in scikit-learn, a callable `init` gets a frame or a list as an array, and a RandomState."""
+        if not callable(self.init):
+            return settings
+        is_table = isinstance(X, list | tuple) or (column_names(X) is not None and not isinstance(X, Stream))
+        values = as_numbers(X, "X") if is_table else X
+        return settings._replace(
+            given=partial(self.init, values, settings.k, random_state=np.random.RandomState(rng.integers(2**32)))
         )
 
     def _init_values(self) -> Array:
         if callable(self.init):
-            raise TypeError("init cannot be a function. Call it, and pass the centres that it returns.")
+            raise TypeError(
+                f"{type(self).__name__}'s init cannot be a function. Call it, and pass the centres that it returns."
+            )
         return in_memory(as_numbers(self.init, "init"))
 
-    def _given_centers(self, rows: Rows, k: int) -> Centers:
-        centers = self._init_values()
+    def _given_centers(self, rows: Rows, settings: Settings) -> Centers:
+        k = settings.k
+        centers = in_memory(as_numbers(settings.given(), "init"))
         if tuple(centers.shape) != (k, rows.n_features):
             raise ValueError(
                 f"init must have the shape (n_clusters, n_features) = {(k, rows.n_features)}, "
@@ -305,7 +330,11 @@ class Model(Estimator, ABC):
         return _pickling.pack(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(_pickling.unpack(state))
+        vars(self).update(self._default_params() | _pickling.unpack(state))  # an older release had fewer
+
+
+def _itself(value: Any) -> Any:
+    return value
 
 
 def copy_centers(values: Array) -> Array:

@@ -25,6 +25,10 @@ class Estimator:
         """The constructor's arguments."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
+    @classmethod
+    def _default_params(cls) -> dict[str, Any]:
+        return {name: parameter.default for name, parameter in inspect.signature(cls).parameters.items()}
+
     def set_params(self, **params: Any) -> Self:
         """Change constructor arguments, for the next fit."""
         if unknown := params.keys() - self.get_params().keys():
@@ -34,10 +38,10 @@ class Estimator:
 
     def __repr__(self) -> str:
         shown = []
-        for name, parameter in inspect.signature(type(self)).parameters.items():
+        for name, default in self._default_params().items():
             value = getattr(self, name)
             text = f"<array of shape {tuple(value.shape)}>" if getattr(value, "ndim", 0) else repr(value)
-            if text != repr(parameter.default):
+            if text != repr(default):
                 shown.append(f"{name}={text}")
         return f"{type(self).__name__}({', '.join(shown)})"
 
