@@ -147,9 +147,12 @@ class KMeans(Model):
     def _iterate(self, rows: Rows, centers: Centers, settings: Settings) -> tuple[Fit, Residuals]:
         history: list[Step] = []
         numbers = count()
+        earlier = centers.values
 
-        def record(labels: Shards, centers: Array) -> None:
-            step = record_step(rows, labels, centers)
+        def record(labels: Shards, updated: Array) -> None:
+            nonlocal earlier
+            step = record_step(rows, labels, updated, earlier)
+            earlier = updated
             if settings.verbose:
                 print(f"Iteration {next(numbers)}, inertia {step.inertia}.")
             if self.keep_history:
