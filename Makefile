@@ -9,6 +9,7 @@ demo: .venv/.demo
 
 test: .venv/.test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m pytest -n 2 --stand-ins)
 
 lint: .venv/.lint .venv/.test
 	$(BIN)/ruff check .

@@ -37,6 +37,14 @@ class Backend:
             return xp.asarray(values)
         return xp.asarray(values, device=xp.Device(self.device) if self.module == "array_api_strict" else self.device)
 
+    def on_last_device(self, values, dtype=None):
+        """An array on the last GPU. If there are several, that is not the current one."""
+        xp = importlib.import_module(self.module)
+        if self.module == "torch":
+            return self.array(values, dtype).to(f"cuda:{xp.cuda.device_count() - 1}")
+        with xp.cuda.Device(xp.cuda.runtime.getDeviceCount() - 1):
+            return self.array(values, dtype)
+
     def column(self, values, dtype="float64"):
         return self.array(np.reshape(values, (-1, 1)), dtype)
 

@@ -1,4 +1,8 @@
-"""`backend` runs a test on every backend; `kernel_backend` on those with fused kernels, the interpreter included."""
+"""The fixtures that run a test on several backends.
+
+`backend` is each one that is quick, `kernel_backend` each that runs Triton's kernels on tensors, and `gpu` each on a
+GPU. With `--stand-ins` the GPUs are those of `tests.stand_ins`, and only the tests that use one are run.
+"""
 
 import os
 from contextlib import contextmanager
@@ -6,7 +10,9 @@ from contextlib import contextmanager
 import pytest
 
 import xclust
+from tests import stand_ins
 from tests.backends import BACKENDS
+from tests.stand_ins import machine
 from xclust._engines import choice
 
 if BACKENDS["interpreter"].is_present():
@@ -16,26 +22,44 @@ os.environ["MPLBACKEND"] = "agg"
 
 def pytest_addoption(parser):
     parser.addoption("--backends", help=f"from {','.join(BACKENDS)}; each must be present. Default: all present")
+    parser.addoption("--stand-ins", action="store_true", help="run on stand-ins for two GPUs, and on nothing else")
 
 
 def pytest_configure(config):
-    names = config.getoption("--backends")
-    if names is None:
-        config.backends = [backend for backend in BACKENDS.values() if backend.is_present()]
-        return
-    if missing := [name for name in names.split(",") if name not in BACKENDS or not BACKENDS[name].is_present()]:
+    present = BACKENDS.values()
+    if config.option.stand_ins:
+        stand_ins.install()
+        present = [backend for backend in present if backend.is_gpu]
+    present = {backend.name: backend for backend in present if backend.is_present()}
+    names = config.option.backends.split(",") if config.option.backends else present
+    if missing := [name for name in names if name not in present]:
         raise pytest.UsageError(f"Backends that were asked for but are not present: {', '.join(missing)}")
-    config.backends = [BACKENDS[name] for name in names.split(",")]
+    config.backends = [present[name] for name in names]
 
 
 def pytest_generate_tests(metafunc):
     backends = metafunc.config.backends
-    for fixture, chosen in [
-        ("backend", [backend for backend in backends if backend.name != "interpreter"]),
-        ("kernel_backend", [backend for backend in backends if backend.fused_kernels and backend.module == "torch"]),
-    ]:
+    chosen = {
+        "backend": [backend for backend in backends if backend.name != "interpreter"],
+        "kernel_backend": [backend for backend in backends if backend.fused_kernels and backend.module == "torch"],
+        "gpu": [backend for backend in backends if backend.is_gpu],
+    }
+    if metafunc.config.option.stand_ins and not metafunc.config.option.backends:  # interpreted kernels are slow
+        chosen["backend"] = [backend for backend in backends if not backend.fused_kernels]
+    for fixture in chosen:
         if fixture in metafunc.fixturenames:
-            metafunc.parametrize(fixture, chosen, ids=lambda backend: backend.name, indirect=True)
+            metafunc.parametrize(fixture, chosen[fixture], ids=lambda backend: backend.name, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        fixtures = set(item.fixturenames)
+        if config.option.stand_ins:
+            return bool(fixtures & {"backend", "gpu", "ledger"})
+        return "ledger" not in fixtures and ("gpu" not in fixtures or any(each.is_gpu for each in config.backends))
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @contextmanager
@@ -61,6 +85,18 @@ def kernel_backend(request, monkeypatch, caplog):
     with _using(request.param, monkeypatch) as backend, pytest.importorskip("torch").device("meta"):
         yield backend
     assert not [record.getMessage() for record in caplog.get_records("call") if record.levelname == "WARNING"]
+
+
+@pytest.fixture
+def gpu(request, monkeypatch):
+    with _using(request.param, monkeypatch) as backend:
+        yield backend
+
+
+@pytest.fixture
+def ledger():
+    """What the stand-ins have been asked to do. A test that uses it runs only on them."""
+    return machine.ledger
 
 
 @pytest.fixture
