@@ -3,6 +3,7 @@
 import logging
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,8 +15,9 @@ from tests.calls import CALLS, assert_same
 from tests.datasets import make
 from xclust._arrays import libraries, ops
 from xclust._data.sources import source
-from xclust._engines import choice
+from xclust._engines import choice, fallback
 from xclust._engines.cuda import support
+from xclust._engines.interface import Block
 
 torch = pytest.importorskip("torch")
 
@@ -26,9 +28,10 @@ needs_interpreter = pytest.mark.skipif(not BACKENDS["interpreter"].is_present(),
 
 @pytest.fixture(autouse=True)
 def forgetful():
+    fallback.warn_once.cache_clear()
     yield
     support.device_obstacle.cache_clear()
-    choice._warn_once.cache_clear()
+    fallback.warn_once.cache_clear()
 
 
 def warnings(caplog):
@@ -98,15 +101,66 @@ def test_a_kernel_that_fails_to_compile_is_given_up(caplog, monkeypatch, module,
         raise RuntimeError("PassManager::run failed")
 
     monkeypatch.setattr(kernel.function, "run", refuse)
-    monkeypatch.setattr(kernel, "failure", None)
-    with xclust.config_context(fused_kernels="always"):
-        model = xclust.KMeans(3, init=X[:3].copy(), max_iter=4).fit(torch.from_numpy(X))
-        values = xclust.silhouette_samples(torch.from_numpy(X), LABELS)
+    monkeypatch.setattr(kernel, "failures", {})
+    n_attempts = []
+    for _ in range(2):
+        with xclust.config_context(fused_kernels="always"):
+            model = xclust.KMeans(3, init=X[:3].copy(), max_iter=4).fit(torch.from_numpy(X))
+            values = xclust.silhouette_samples(torch.from_numpy(X), LABELS)
+        n_attempts.append(len(attempts))
     reference.assert_nearest(model.labels_.numpy(), reference.squares_to(X, model.cluster_centers_))
     np.testing.assert_allclose(values, reference.silhouettes(X, LABELS), atol=1e-4)
     [message] = warnings(caplog)
     assert name in message
-    assert attempts == [True]
+    assert n_attempts == [len(kernel.failures)] * 2
+    assert all(attempts)
+
+
+@needs_interpreter
+@pytest.mark.parametrize(
+    ("error", "is_remembered"),
+    [
+        (RuntimeError("PassManager::run failed"), True),
+        (RuntimeError("Triton Error [CUDA]: out of memory"), False),
+        (torch.OutOfMemoryError("Tried to allocate 2.00 MiB"), False),
+    ],
+)
+def test_only_the_variant_that_failed_to_compile_is_given_up(monkeypatch, error, is_remembered):
+    kernel = pytest.importorskip("xclust._engines.cuda.rows")._residuals
+    run = kernel.function.run
+    types = []
+
+    def fail_once(data, *args, **options):
+        types.append(data.dtype)
+        if len(types) == 1:
+            raise error
+        return run(data, *args, **options)
+
+    monkeypatch.setattr(kernel.function, "run", fail_once)
+    monkeypatch.setattr(kernel, "failures", {})
+    with xclust.config_context(fused_kernels="always"):
+        engine = choice.choose_engine(torch.from_numpy(X), *X.shape, choice.Job())
+    for dtype in torch.float32, torch.float32, torch.float16:
+        rows = torch.from_numpy(X).to(dtype)
+        squares = engine.squared_residuals(Block(engine, rows, torch.float32))
+        np.testing.assert_allclose(squares, rows.double().square().sum(1), rtol=1e-12)
+    assert types == [torch.float32] * (1 if is_remembered else 2) + [torch.float16]
+
+
+@pytest.mark.parametrize(("message", "is_obstacle"), [("Failed to find C compiler", True), ("out of memory", False)])
+def test_a_probe_that_finds_no_memory_is_no_obstacle(monkeypatch, message, is_obstacle):
+    rows = pytest.importorskip("xclust._engines.cuda.rows")
+    monkeypatch.setattr(rows, "probe", Mock(side_effect=RuntimeError(message)))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (8, 9))
+    assert (support.device_obstacle("cuda:7") is not None) == is_obstacle
+
+
+@pytest.mark.parametrize("version", ["2.9.0a0+145a3a7bda.nv25.10", "2.9.0.dev20250801", "2.10.0"])
+def test_builds_before_a_release_count_as_that_release(monkeypatch, version):
+    pytest.importorskip("triton")
+    support.device_obstacle.cache_clear()
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
+    assert support.device_obstacle("cpu") is None
 
 
 @pytest.mark.parametrize("name", ["silhouette_samples", "dunn", "davies_bouldin", "KMeans"])

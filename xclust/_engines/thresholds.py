@@ -1,66 +1,133 @@
-"""The sizes at which one route becomes faster than another. `choice` has their values. Routes differ by rounding."""
+"""The sizes at which one route becomes faster than another: what each means, and its value for each engine.
 
-from dataclasses import dataclass
+Routes differ only by rounding. A field that is marked `_small` keeps small inputs on a simpler route.
+"""
+
+import math
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+
+def _small(default: float) -> Any:
+    return field(default=default, metadata={"is_shortcut": True})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Thresholds:
-    """What the algorithms and the portable engine know of an engine's costs."""
+    """For the portable engine on the host. The other engines change some, and add those of their kernels."""
 
     # Rows are centred if |mean|^2 exceeds this many times their variance, since products would then lose digits.
-    offset_ratio: float
-    float64_offset_ratio: float
+    offset_ratio: float = 16  # four bits of float32
+    float64_offset_ratio: float = 16
 
-    # Lloyd's iterations skip centres if there are `pruning_centers`, or `pruning_centers_per_column` for each column,
-    # and n * k * (d + distance_overhead) reaches `pruning_work`.
-    pruning_centers: int
-    pruning_centers_per_column: float
-    pruning_work: float
-    distance_overhead: int  # what a distance costs beyond its columns, in columns
-    runs_ahead: bool  # work is queued on the device, which would idle while the host waits for a result
+    # See `prunes`.
+    pruning_centers: int = _small(80)  # gathering a wide row costs as much as 40 centres
+    pruning_centers_per_column: float = 12  # the bounds weaken as columns are added
+    pruning_work: float = _small(5e7)
+    distance_overhead: int = 16  # what a distance costs beyond its columns, in columns
 
-    sorts_labels: bool  # sums by label need the rows in that order, so that one sort should serve them all
-    host_summary_values: int  # up to this k * (k + d), arithmetic on centroids is quicker on the host than its launches
+    runs_ahead: bool = False  # work is queued on the device, which would idle while the host waits for a result
+    sorts_labels: bool = False  # sums by label need the rows in that order, so that one sort should serve them all
+    host_summary_values: int = _small(2**15)  # k * (k + d) up to which the host does arithmetic on centroids sooner
 
-    table_rows: int  # up to this many rows, one table of all Euclidean distances beats bounds and batches
-    manhattan_table_rows: int
-    pair_overhead: int  # what it costs to pair a row with a cluster, in distances
-    silhouette_pruning_work: float  # distances from which the silhouette's bounds save more than they cost
+    table_rows: int = _small(640)  # up to this many rows, one table of all Euclidean distances beats bounds and batches
+    manhattan_table_rows: int = _small(640)
+    pair_overhead: int = 48  # what it costs to pair a row with a cluster, in distances
+    silhouette_pruning_work: float = _small(2**21)  # distances from which its bounds save more than they cost
     # Distances between clusters of this many rows and columns are computed once for both directions.
-    mirrored_rows: float
-    mirrored_columns: int
-    search_rows: int  # beyond this many rows, a search for an extreme distance beats measuring all candidates
-    float32_pairs_work: float  # pairs * d from which a pass over all pairs saves time worth having in float32
-    box_columns: int  # up to this many, boxes around sorted rows spare a search for nearest rows most pairs
-    repeats_work: float  # distances for each row from which a sort to find repeated rows is negligible
+    mirrored_rows: float = math.inf
+    mirrored_columns: int = 17  # with fewer, adding a distance up both ways takes as long as computing it again
+    search_rows: int = _small(1500)  # beyond this many, a search for an extreme distance beats measuring all candidates
+    float32_pairs_work: float = _small(1e10)  # pairs * d from which float32 saves a pass over all pairs much time
+    box_columns: int = 16  # up to this many, boxes around sorted rows spare a search for nearest rows most pairs
+    repeats_work: float = _small(2000)  # distances for each row from which a sort to find repeated rows is negligible
 
-    direct_values: int  # the portable engine takes differences to every centre if they are no more than this
-    across_groups_rows: int  # up to this many rows, it measures each against all groups at once
-    labels_per_tile: int  # in one of its products that sum rows by label
+    # Within the portable engine.
+    direct_values: int = _small(2**13)  # it takes differences to every centre if they are no more than this
+    across_groups_rows: int = 256  # up to this many rows, it measures each against all groups at once
+    labels_per_tile: int = 32  # in one of its products that sum rows by label
+
+    def prunes(self, n_rows: int, k: int, n_features: int) -> bool:
+        """Whether Lloyd's iterations gain by keeping bounds with which to skip centres."""
+        has_many_centers = k >= min(self.pruning_centers, self.pruning_centers_per_column * n_features)
+        return has_many_centers and n_rows * k * (n_features + self.distance_overhead) >= self.pruning_work
+
+    def without_shortcuts(self) -> Self:
+        zeros: dict[str, Any] = {each.name: 0 for each in fields(self) if each.metadata}
+        return replace(self, **zeros)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CpuThresholds(Thresholds):
-    """With the choices among the Numba kernels."""
+    """For the Numba kernels."""
 
-    byte_columns: int  # from this many columns, products in 8 bits save more than their rechecks cost
+    offset_ratio: float = 4  # float64 rows too are screened in float32
+    float64_offset_ratio: float = 4
+    pruning_centers: int = _small(300)  # on narrow rows, keeping the bounds costs as much as a hundred centres
+    pruning_centers_per_column: float = math.inf
+    mirrored_rows: float = 512  # two smaller clusters would be done before Python has started them
+
+    byte_columns: int = 48  # from this many columns, products in 8 bits save more than their rechecks cost
     # The rechecks of a row that cost as much as the next precision: so many for each centre wanted, and a share of all.
-    byte_rechecks: tuple[float, float]
-    float32_rechecks: tuple[float, float]
-    byte_patience: int  # searches in a row in which 8 bits leave most tiles to float32, before a block gives them up
-    difference_columns: int  # up to this many, distances between rows are quicker by differences than by products
-    kernel_matrix_side: int  # smaller matrices go to BLAS, which takes a stack of them in one call and on one thread
-    byte_pair_columns: int  # with fewer, sums of distances in 8 bits are seldom good enough
-    ranked_rows: int  # as the next, for the nearest rows of a row
-    ranked_centers: int  # up to this many nearest centres, keeping them in order beats sorting a table
+    byte_rechecks: tuple[float, float] = (1.5, 1 / 10)
+    float32_rechecks: tuple[float, float] = (1.0, 1 / 32)
+    byte_patience: int = 2  # searches in a row in which 8 bits leave most tiles to float32, before they are given up
+    difference_columns: int = 16  # up to this many, distances between rows are quicker by differences than by products
+    kernel_matrix_side: int = 32  # smaller matrices go to BLAS, which takes a stack in one call and on one thread
+    byte_pair_columns: int = 128  # with fewer, sums of distances in 8 bits are seldom good enough
+    ranked_centers: int = 128  # up to this many nearest centres, keeping them in order beats sorting a table
+    ranked_rows: int = 2048  # likewise, for the nearest rows of a row
 
 
 @dataclass(frozen=True, kw_only=True)
-class CudaThresholds(Thresholds):
-    """With the choices among the Triton kernels."""
+class GpuThresholds(Thresholds):
+    """For the portable engine on a GPU, where the launches take the time until there are 16 times as many rows."""
 
-    unscreened_work: int  # n * k * d up to which trying all centres is quicker than a screen's two more launches
-    unjudged_work: int  # n * k * d up to which even a recheck of every row is quick, so that no screen is judged
-    split_columns: float  # up to this many columns, distances are too fine for half precision alone
-    differences_work: int  # distances * d up to which differences are quicker than products with their audit
-    float64_columns: int  # beyond this many, the portable product outruns the kernel's float64 differences
+    pruning_work: float = _small(1e10)
+    runs_ahead: bool = True
+    sorts_labels: bool = True
+    table_rows: int = _small(10_240)
+    silhouette_pruning_work: float = _small(2**29)
+    search_rows: int = _small(24_000)
+    repeats_work: float = _small(32_000)
+    direct_values: int = _small(2**22)
+    across_groups_rows: int = 4096
+    labels_per_tile: int = 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class CudaThresholds(GpuThresholds):
+    """For the Triton kernels."""
+
+    offset_ratio: float = 1  # half precision has few digits to lose, and the kernels subtract exactly and for free
+    pruning_centers: int = _small(129)  # the screen takes 128 centres at a time, nearly as fast as it reads the rows
+    pruning_centers_per_column: float = math.inf
+    pruning_work: float = _small(2e11)
+    distance_overhead: int = 128
+
+    unscreened_work: int = _small(2**26)  # n * k * d up to which trying all centres beats a screen's two more launches
+    unjudged_work: int = _small(2**27)  # n * k * d up to which even a recheck of every row is quick
+    split_columns: float = 16  # up to this many columns, distances are too fine for half precision alone
+    differences_work: int = _small(2**32)  # distances * d up to which differences beat products with their audit
+    float64_columns: int = 128  # beyond this many, the portable product outruns the kernel's float64 differences
+
+
+HOST = Thresholds()
+GPU = GpuThresholds()
+CUPY = GpuThresholds(runs_ahead=False)  # whose results reach the host only after all that has been queued
+CUDA = CudaThresholds()
+CUDA_ALWAYS = CudaThresholds(table_rows=0, manhattan_table_rows=0)  # a table of all distances takes no kernel
+CPU = CpuThresholds()
+# From `byte_columns` on. In 8 bits even a small offset makes for half as many rechecks again.
+CPU_WIDE = CpuThresholds(pruning_centers=96, offset_ratio=1 / 16, float64_offset_ratio=1 / 16)
+
+
+def repays_cpu_kernels(n_rows: int, n_features: int, n_distances: int, n_ranked: int) -> bool:
+    """Whether NumPy would take over a millisecond or two. A process loads the kernels once, in 0.3 s.
+
+    Each row has `n_distances` measured, and `n_ranked` of them listed in order.
+    """
+    pass_overhead = 48  # in distances
+    ranking_overhead = 128  # in distances, for each that is listed
+    distances = n_distances + pass_overhead + ranking_overhead * n_ranked
+    return n_rows * distances * (n_features + HOST.distance_overhead) >= 4e7

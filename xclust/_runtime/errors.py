@@ -7,3 +7,7 @@ class UndefinedIndexError(ValueError):
 
 class NotFittedError(ValueError, AttributeError):
     """A model was used before `fit`."""
+
+
+class KernelError(RuntimeError):
+    """A kernel cannot run. The message completes "the portable code takes over, because"."""

@@ -16,6 +16,7 @@ from xclust._engines.cpu.nearest.search import MOST_CENTERS
 from xclust._engines.cpu.operands.rows import can_read
 from xclust._engines.cpu.pairs import members, tally
 from xclust._engines.cpu.pairs import reduce as pair_kernels
+from xclust._engines.fallback import or_portable
 from xclust._engines.groups import Groups, Pairs
 from xclust._engines.interface import FLOAT32_SQUARES, Block, Centers, Nearest, NearestFew, Runs
 from xclust._engines.portable import PortableEngine
@@ -28,8 +29,10 @@ class CpuEngine(PortableEngine):
     name = "cpu"
     thresholds: CpuThresholds
 
-    def _can_search(self, block: Block, centers: Centers, count: int = 1) -> bool:
-        return can_read(block) and len(centers) <= MOST_CENTERS and count <= self.thresholds.ranked_centers
+    can_read = staticmethod(can_read)
+
+    def _can_search(self, centers: Centers, count: int = 1) -> bool:
+        return len(centers) <= MOST_CENTERS and count <= self.thresholds.ranked_centers
 
     def as_block(self, points: Array, dtype: Any = None) -> Block:
         block = Block(self, points, points.dtype if dtype is None else dtype)
@@ -37,32 +40,29 @@ class CpuEngine(PortableEngine):
         (low, high) = FLOAT32_SQUARES
         return replace(block, norms=norms, fits_float32=bool(low < np.max(norms, initial=0) < high))
 
+    @or_portable
     def prepare(self, block: Block) -> Array:
-        norms = panels.prepare(block) if can_read(block) else None
-        return super().prepare(block) if norms is None else norms
+        return panels.prepare(block)
 
+    @or_portable
     def squared_residuals(self, block: Block, centers: Array | None = None, labels: Array | None = None) -> Array:
-        if can_read(block):
-            return sum_kernels.squared_residuals(block, centers, labels)
-        return super().squared_residuals(block, centers, labels)
+        return sum_kernels.squared_residuals(block, centers, labels)
 
+    @or_portable
     def square_floors(self, block: Block, tile: slice, centers: Array) -> Array:
-        if can_read(block):
-            return tables.square_floors(block, tile, centers)
-        return super().square_floors(block, tile, centers)
+        return tables.square_floors(block, tile, centers)
 
+    @or_portable
     def sum_capped_squares(self, block: Block, points: Array, caps: Array, weights: Array) -> Array:
-        if can_read(block):
-            return tables.sum_capped_squares(block, points, caps, weights)
-        return super().sum_capped_squares(block, points, caps, weights)
+        return tables.sum_capped_squares(block, points, caps, weights)
 
+    @or_portable
     def nearest(
         self, block: Block, centers: Centers, offsets: Array | None = None, exclude: Array | None = None
-    ) -> Nearest:
-        if self._can_search(block, centers):
-            return nearest.nearest(block, centers, offsets, exclude)
-        return super().nearest(block, centers, offsets, exclude)
+    ) -> Nearest | None:
+        return nearest.nearest(block, centers, offsets, exclude) if self._can_search(centers) else None
 
+    @or_portable
     def nearest_among(
         self,
         block: Block,
@@ -72,75 +72,75 @@ class CpuEngine(PortableEngine):
         known: Nearest,
         reference: Array,
         minima: Array,
-    ) -> tuple[Nearest, Array]:
-        arguments = block, centers, tiles, candidates, known, reference, minima
-        if self._can_search(block, centers):
-            return nearest.nearest_among(*arguments)
-        return super().nearest_among(*arguments)
+    ) -> tuple[Nearest, Array] | None:
+        if not self._can_search(centers):
+            return None
+        return nearest.nearest_among(block, centers, tiles, candidates, known, reference, minima)
 
-    def nearest_few(self, block: Block, centers: Centers, count: int, offsets: Array | None = None) -> NearestFew:
-        if self._can_search(block, centers, count):
-            return nearest.nearest_few(block, centers, count, offsets)
-        return super().nearest_few(block, centers, count, offsets)
+    @or_portable
+    def nearest_few(
+        self, block: Block, centers: Centers, count: int, offsets: Array | None = None
+    ) -> NearestFew | None:
+        return nearest.nearest_few(block, centers, count, offsets) if self._can_search(centers, count) else None
 
-    def nearest_rows(self, block: Block, search: Search, queries: Array, count: int) -> Neighbors:
-        if can_read(block) and search.metric != "precomputed" and count <= self.thresholds.ranked_rows:
-            return neighbors.nearest_rows(block, search, queries, count, self.thresholds)
-        return super().nearest_rows(block, search, queries, count)
+    @or_portable
+    def nearest_rows(self, block: Block, search: Search, queries: Array, count: int) -> Neighbors | None:
+        if search.metric == "precomputed" or count > self.thresholds.ranked_rows:
+            return None
+        return neighbors.nearest_rows(block, search, queries, count, self.thresholds)
 
+    @or_portable
     def nearest_in_batch(self, block: Block, centers: Centers, n_problems: int, problems: Array, count: int) -> Array:
-        if self._can_search(block, centers, count):
-            return batches.nearest_in_batch(block, centers, n_problems, problems, count)
-        return super().nearest_in_batch(block, centers, n_problems, problems, count)
+        if not self._can_search(centers, count):
+            return None
+        return batches.nearest_in_batch(block, centers, n_problems, problems, count)
 
+    @or_portable
     def sum_runs(self, block: Block, runs: Runs, weights: Array | None = None, centers: Array | None = None) -> Array:
-        if can_read(block):
-            return sum_kernels.sum_runs(block, runs, weights, centers)
-        return super().sum_runs(block, runs, weights, centers)
+        return sum_kernels.sum_runs(block, runs, weights, centers)
 
+    @or_portable
     def sum_by_label(self, block: Block, labels: Array, k: int, weights: Array | None = None) -> Array:
-        if can_read(block):
-            return sum_kernels.sum_by_label(block, labels, k, weights)
-        return super().sum_by_label(block, labels, k, weights)
+        return sum_kernels.sum_by_label(block, labels, k, weights)
 
+    @or_portable
     def sum_moves(
         self, block: Block, index: Array | None, sources: Array, targets: Array, k: int, weights: Array | None
     ) -> Array:
-        if can_read(block):
-            return sum_kernels.sum_moves(block, index, sources, targets, k, weights)
-        return super().sum_moves(block, index, sources, targets, k, weights)
+        return sum_kernels.sum_moves(block, index, sources, targets, k, weights)
 
-    def tally_distances(self, block: Block, marks: Marks, others: Block, other_marks: Marks, query: Query) -> Tally:
-        if can_read(block) and can_read(others) and query.metric != "precomputed":
-            return tally.tally_distances(block, marks, others, other_marks, query)
-        return super().tally_distances(block, marks, others, other_marks, query)
+    @or_portable
+    def tally_distances(
+        self, block: Block, marks: Marks, others: Block, other_marks: Marks, query: Query
+    ) -> Tally | None:
+        if query.metric == "precomputed":
+            return None
+        return tally.tally_distances(block, marks, others, other_marks, query)
 
+    @or_portable
     def divide_sums(self, sums: Array, fallback: Array, least_weight: float) -> tuple[Array, Array]:
         return sum_kernels.divide_sums(sums, fallback, least_weight)
 
+    @or_portable
     def gram(self, stack: Array) -> Array:
-        return matrices.gram(stack) if stack.shape[2] >= self.thresholds.kernel_matrix_side else super().gram(stack)
+        return matrices.gram(stack) if stack.shape[2] >= self.thresholds.kernel_matrix_side else None
 
+    @or_portable
     def cholesky(self, stack: Array) -> Array:
-        is_large = stack.shape[1] >= self.thresholds.kernel_matrix_side
-        return matrices.cholesky(stack) if is_large else super().cholesky(stack)
+        return matrices.cholesky(stack) if stack.shape[1] >= self.thresholds.kernel_matrix_side else None
 
+    @or_portable
     def gather_offsets(self, block: Block, index: Array, centers: Array, owners: Array) -> tuple[Array, Array]:
-        if can_read(block):
-            return members.gather_offsets(block, index, centers, owners)
-        return super().gather_offsets(block, index, centers, owners)
+        return members.gather_offsets(block, index, centers, owners)
 
+    @or_portable
     def reduce_distances(self, block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float = 2) -> Array:
-        if can_read(block) and p in (1, 2):
-            return pair_kernels.reduce_distances(block, pairs, groups, how, p, self.thresholds)
-        return super().reduce_distances(block, pairs, groups, how, p)
+        return pair_kernels.reduce_distances(block, pairs, groups, how, p, self.thresholds) if p in (1, 2) else None
 
+    @or_portable
     def tabulate_sums(self, block: Block, tile: slice, groups: Groups, p: float = 2) -> Array:
-        if can_read(block) and p in (1, 2):
-            return pair_kernels.tabulate_sums(block, tile, groups, p, self.thresholds)
-        return super().tabulate_sums(block, tile, groups, p)
+        return pair_kernels.tabulate_sums(block, tile, groups, p, self.thresholds) if p in (1, 2) else None
 
+    @or_portable
     def sum_squared_forms(self, block: Block, pairs: Pairs, forms: Groups) -> Array:
-        if can_read(block):
-            return pair_kernels.sum_squared_forms(block, pairs, forms, self.thresholds)
-        return super().sum_squared_forms(block, pairs, forms)
+        return pair_kernels.sum_squared_forms(block, pairs, forms, self.thresholds)

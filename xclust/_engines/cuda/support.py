@@ -1,14 +1,16 @@
 """Whether the kernels can run on an array's memory and device. It imports PyTorch and Triton only when asked."""
 
 import os
+import re
 from functools import cache
 from importlib.util import find_spec
 
 from array_api_compat import is_cupy_array
 
 from xclust._arrays.libraries import Array, dlpack_obstacle
+from xclust._engines.cuda.launch import is_passing
 
-_OLDEST_TORCH = "2.9"
+_OLDEST_TORCH = (2, 9)
 _OLDEST_CAPABILITY = (8, 0)
 
 
@@ -31,8 +33,9 @@ def device_obstacle(device: str) -> str | None:
             return f"the kernels need the package {package}, which is not installed"
     import torch
 
-    if torch.__version__ < _OLDEST_TORCH:  # it compares as a version
-        return f"the kernels need PyTorch {_OLDEST_TORCH} or later, not {torch.__version__}"
+    release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))  # NVIDIA's containers have 2.9.0a0
+    if release < _OLDEST_TORCH:
+        return "the kernels need PyTorch {}.{} or later, not {}".format(*_OLDEST_TORCH, torch.__version__)
     if torch.version.hip is not None:
         return "the kernels' error bounds hold for NVIDIA's tensor cores, and this PyTorch is built for ROCm"
     if device == "cpu":
@@ -44,5 +47,6 @@ def device_obstacle(device: str) -> str | None:
 
         probe(device)  # only a launch can tell: the first needs a C compiler and Python's headers
     except Exception as error:
-        return f"the kernels cannot run on {device}: {error}"
+        if not is_passing(error):  # after which each launch can still fall back by itself
+            return f"the kernels cannot run on {device}: {error}"
     return None
