@@ -31,7 +31,7 @@ from xclust.indices.external.information import (
     v_measure_score,
     variation_of_information_score,
 )
-from xclust.indices.external.matching import contingency_matrix, matched_accuracy_score, purity_score
+from xclust.indices.external.matching import contingency_matrix, match_labels, matched_accuracy_score, purity_score
 from xclust.indices.external.pair_counting import (
     adjusted_rand_score,
     fowlkes_mallows_score,
@@ -85,6 +85,7 @@ __all__ = [
     "gamma_score",
     "get_config",
     "homogeneity_score",
+    "match_labels",
     "matched_accuracy_score",
     "mcclain_rao_score",
     "mutual_info_score",

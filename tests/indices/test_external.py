@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
+from scipy.sparse import coo_array, csr_matrix
 from scipy.stats import entropy
 from sklearn.metrics import cluster as sklearn
 
@@ -169,3 +170,55 @@ def test_matching_two_shifted_grids_with_shuffled_names():
     (y, x), names = np.divmod(np.arange(450**2), 450), np.random.default_rng(0).permutation(450 * 451)
     true, pred = names[y // 2 * 450 + x // 2], names[::-1][(y + 1) // 2 * 450 + (x + 1) // 2]
     assert xclust.matched_accuracy_score(true, pred) == 0.25  # one row of every class's four
+
+
+@pytest.mark.parametrize("noise", [-1, np.nan])
+def test_noise_is_an_unknown_class_and_one_more_cluster(backend, noise):
+    true, pred = related(300, 4, 5)
+    known = true > 0
+    given = [backend.array(np.where(labels == 0, noise, labels)) for labels in (true, pred)]
+    report = xclust.evaluate(true[:, None], given[1], labels_true=given[0], indices=list(EXTERNAL), noise_label=noise)
+    for name, index in EXTERNAL.items():
+        expected = pytest.approx(index.function(true[known], pred[known]))
+        assert index.function(*given, noise_label=noise) == expected
+        assert report[name] == expected
+    pairs = backend.host(xclust.pair_confusion_matrix(*given, noise_label=noise))
+    np.testing.assert_array_equal(pairs, sklearn.pair_confusion_matrix(true[known], pred[known]))
+    assert backend.host(xclust.contingency_matrix(*given, noise_label=noise)).sum() == known.sum()
+    assert sorted(xclust.match_labels(*given, noise_label=noise).values()) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("labels", [*CASES.values(), related(900, 300, 200), ([0, 0, 0, 1, 0], [0, 0, 0, 0, 1])])
+def test_matched_labels_give_the_best_accuracy(backend, labels):
+    true, pred = map(np.asarray, labels)
+    table = sklearn.contingency_matrix(true, pred)
+    matches = xclust.match_labels(backend.array(true), backend.array(pred))
+    assert len(set(matches.values())) == len(matches) == min(table.shape)
+    n_right = sum(matches.get(cluster) == label for label, cluster in zip(true.tolist(), pred.tolist(), strict=True))
+    assert n_right == table[linear_sum_assignment(table, maximize=True)].sum()
+
+
+def test_weights_decide_a_match():
+    assert xclust.match_labels(list("aab"), list("xyy"), sample_weight=[1, 3, 1]) == {"x": "b", "y": "a"}
+    assert xclust.match_labels([], []) == {}
+
+
+def test_mutual_information_of_a_given_table(backend):
+    true, pred = related(300, 3, 5)
+    table = np.pad(sklearn.contingency_matrix(true, pred), 1)
+    row_by_row = coo_array((np.ones(300), (true, pred)))
+    for given in (backend.array(table), table / 300, table.tolist(), csr_matrix(table), row_by_row):
+        found = xclust.mutual_info_score(None, None, contingency=given)
+        assert found == pytest.approx(sklearn.mutual_info_score(true, pred))
+    assert row_by_row.nnz == 300
+    assert xclust.mutual_info_score(None, None, contingency=[[0, 0]]) == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"contingency": table} for table in ([[1, -1]], [[1, np.nan]], [1, 2])]
+    + [{"contingency": [[1]], "noise_label": 0}],
+)
+def test_bad_tables(options):
+    with pytest.raises(ValueError, match="contingency"):
+        xclust.mutual_info_score(None, None, **options)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import kneighbors_graph, radius_neighbors_graph
 
 import xclust
@@ -114,3 +115,34 @@ def test_rounding_is_no_fault(backend):
     expected = reference.silhouettes(X, LABELS).mean()
     for matrix, tolerance in [(jittered, 1e-5), (jittered.astype("float32"), 1e-5), (np.rint(DISTANCES), 0.05)]:
         assert score(backend.array(matrix)) == pytest.approx(expected, abs=tolerance)
+
+
+@pytest.mark.parametrize("offset", [0, 10])
+def test_distances_from_products_in_float32(backend, offset):
+    """Their diagonal is not zero, and they are not quite symmetric."""
+    torch = pytest.importorskip("torch")
+    rows, labels = make("blobs", 150, 40, 4)
+    rows[:5] = rows[5:10]
+    matrix = torch.cdist(*[torch.tensor(rows + offset)] * 2).numpy()
+    assert matrix.diagonal().max() > 1e-3
+    given = backend.array(matrix)
+    assert score(given, labels) == pytest.approx(reference.silhouettes(rows, labels).mean(), abs=1e-5)
+    found = xclust.mcclain_rao_score(given, labels, metric="precomputed")
+    assert found == pytest.approx(xclust.mcclain_rao_score(rows, labels), abs=1e-5)
+    np.testing.assert_array_equal(backend.host(given), matrix)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("offset", [0, 20])
+def test_one_less_the_cosine_similarity(backend, offset, dtype):
+    rows, labels = make("repeated", 150, 40, 4)
+    matrix = 1 - cosine_similarity(rows + offset)
+    assert matrix.min() < 0
+    expected = reference.silhouettes(rows + offset, labels, "cosine").mean()
+    assert score(backend.array(matrix, dtype), labels) == pytest.approx(expected, abs=1e-4 if offset else 1e-6)
+
+
+@pytest.mark.parametrize("matrix", [cosine_similarity(X), X @ X.T, np.exp(-DISTANCES), -DISTANCES, DISTANCES + 1])
+def test_similarities_are_refused(matrix):
+    with pytest.raises(ValueError, match="similarity"):
+        score(matrix)

@@ -13,17 +13,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, is_low_precision, namespace, to_host
-from xclust._arrays.ops import arange, as_float64, flat, full, nonzero, sort_labels, squared_norms, take
+from xclust._arrays.ops import (
+    arange,
+    as_float64,
+    at_least,
+    flat,
+    full,
+    nonzero,
+    put_cells,
+    sort_labels,
+    squared_norms,
+    take,
+)
 from xclust._arrays.tiles import each_tile, join, row_tiles
 from xclust._data.shards import Shards
 from xclust._engines.interface import Block
 from xclust.indices._shared.clustering import Clustering
 
-_ROUNDINGS = 100  # of a row's largest value, by which a zero may be off
+# A distance that comes from a product is the root of a rounded square. So on the diagonal `torch.cdist` leaves about
+# 1e-3 of the row's length, while a similarity has its largest values there.
+_DIAGONAL_SHARE = 1 / 32  # of a row's largest value, up to which its diagonal counts as 0
+_ROUNDINGS = 32  # by which a zero may be negative: of a row's largest value, or of the 1 in 1 - cosine
 _N_PROBES = 4  # random vectors
 _SUSPECTS = 8  # rows whose products disagree most, which are compared with their columns cell by cell
 _ASYMMETRY = 1e-5  # relative: float32's rounding, since such distances are often stored in float64 afterwards
-_HALF_ASYMMETRY = 2.0**-7  # one step of bfloat16
+_DIAGONALS = 4  # times the largest value on the diagonal, by which two cells may differ too
 _UNLIKE = 0.6  # of their length: rows that differ by more are no duplicates, however coarsely they were rounded
 _MOST_MISSING = 0.05  # the share of zeros between such rows that odd dissimilarities may have, and a graph exceeds
 _CELL_BYTES = 16
@@ -42,13 +56,14 @@ class _Summary(NamedTuple):
     numbers: Array  # in X
     fingerprints: Array  # (n_rows, _N_PROBES)
     rounding: Array  # of its largest value
+    diagonal: Array  # its size, which shows how coarsely the distances were computed
     n_zeros: Array  # off the diagonal
     twins: Array  # the number of a row at distance 0; this and the length are known only if there is one
     lengths: Array
 
 
 def check_matrix(clustering: Clustering) -> None:
-    """Raise unless X is square, finite, not negative, symmetric and complete, with zeros on its diagonal."""
+    """X must be square, finite and complete, and up to rounding symmetric, not negative, and 0 on its diagonal."""
     if not clustering.rows.findings[_Checked].is_done:
         reduce_matrix(clustering, lambda table, _: table[0, :][:, None])
 
@@ -90,17 +105,22 @@ def _read(
     n = block.n_features
     rounding = 2.0**-23 if is_low_precision(block.data) else 2.0**-52
     column_probes = take(probes, columns)
+    order = xp.argsort(columns)
+    own_columns = take(order, xp.searchsorted(take(columns, order), numbers))
 
     def read_tile(tile: slice) -> tuple[Array, _Summary, Array]:
-        rows = block.stored(tile)
         mine = numbers[tile]
-        table = as_float64(xp.take(rows, columns, axis=1)).mT
-        diagonal = as_float64(take(flat(rows), mine + n * arange(mine.shape[0], rows)))
-        largest = xp.max(table, axis=0)
-        least = xp.min(table, axis=0)
-        _check_values(mine, diagonal, least, largest, _ROUNDINGS * rounding * largest)
-        summary = _Summary(mine, table.mT @ column_probes, rounding * largest, *_zeros(table, diagonal, columns, mine))
-        return reduce(table, tile, *args), _Summary(*map(to_host, summary)), table @ take(probes[:, 0], mine)
+        rows = as_float64(xp.take(block.stored(tile), columns, axis=1))
+        largest = xp.max(rows, axis=1)
+        least = xp.min(rows, axis=1)
+        on_diagonal = own_columns[tile] + columns.shape[0] * arange(mine.shape[0], rows)
+        diagonal = take(flat(rows), on_diagonal)
+        table = put_cells(rows, on_diagonal, xp.zeros_like(diagonal)).mT
+        _check_values(mine, diagonal, least, largest, _coarsest_step(block))
+        fingerprints = table.mT @ column_probes
+        summary = _Summary(mine, fingerprints, rounding * largest, xp.abs(diagonal), *_zeros(table, columns, mine))
+        result = reduce(at_least(table, 0.0) if xp.any(least < 0) else table, tile, *args)
+        return result, _Summary(*map(to_host, summary)), table @ take(probes[:, 0], mine)
 
     results = []
     summaries = []
@@ -112,12 +132,21 @@ def _read(
     return join(results), (summaries, to_host(transposed))
 
 
-def _check_values(numbers: Array, diagonal: Array, least: Array, largest: Array, noise: Array) -> None:
+def _coarsest_step(block: Block) -> float:
+    """The relative rounding of the values. Float32 distances are often stored in float64 afterwards."""
+    xp = block.xp
+    is_half = xp.isdtype(block.data.dtype, "real floating") and xp.finfo(block.data.dtype).bits == 16
+    return 2.0**-7 if is_half else 2.0**-23
+
+
+def _check_values(numbers: Array, diagonal: Array, least: Array, largest: Array, step: float) -> None:
     xp = namespace(least)
+    small = _DIAGONAL_SHARE * largest
+    below_zero = xp.maximum(xp.minimum(_ROUNDINGS * step * at_least(largest, 1.0), small), -diagonal)
     for is_wrong, values, rule in [
         (~xp.isfinite(largest + least), largest + least, "no NaN or infinity. Fill it in or drop the row"),
-        (xp.abs(diagonal) > noise, diagonal, "zeros on the diagonal. Is it a similarity? If not, zero the diagonal"),
-        (least < -noise, least, "no negative distance. Is it a similarity?"),
+        (xp.abs(diagonal) > small, diagonal, "zeros on the diagonal. Is it a similarity? If not, zero the diagonal"),
+        (least < -below_zero, least, "no negative distance. Is it a similarity? If not, set such values to 0"),
     ]:
         if (wrong := nonzero(is_wrong)).shape[0]:
             row = int(numbers[int(wrong[0])])
@@ -125,12 +154,12 @@ def _check_values(numbers: Array, diagonal: Array, least: Array, largest: Array,
             raise ValueError(f"Row {row} of X has {value:g}, but precomputed distances have {rule}")
 
 
-def _zeros(table: Array, diagonal: Array, columns: Array, numbers: Array) -> tuple[Array, Array, Array]:
+def _zeros(table: Array, columns: Array, numbers: Array) -> tuple[Array, Array, Array]:
     """A summary's `n_zeros`, `twins` and `lengths`."""
     xp = namespace(table)
     is_zero = table == 0
-    if xp.count_nonzero(is_zero) == xp.count_nonzero(diagonal == 0):
-        return xp.zeros_like(numbers), numbers, xp.zeros_like(diagonal)
+    if xp.count_nonzero(is_zero) == numbers.shape[0]:
+        return xp.zeros_like(numbers), numbers, xp.zeros_like(table[0, :])
     is_zero &= columns[:, None] != numbers
     twins = take(columns, xp.argmax(xp.astype(is_zero, xp.int8), axis=0))
     return xp.count_nonzero(is_zero, axis=0), twins, xp.sqrt(squared_norms(table.mT))
@@ -148,18 +177,17 @@ def _check_symmetry(blocks: Shards, numbers: Shards, summary: _Summary, disagree
         xp = block.xp
         here = from_host(np.flatnonzero(np.isin(to_host(mine), suspects)), mine)
         columns = as_float64(xp.take(block.data, from_host(suspects, mine), axis=1))
-        is_half = xp.isdtype(block.data.dtype, "real floating") and xp.finfo(block.data.dtype).bits == 16
         in_block = columns if block.picks is None else take(columns, block.picks)
-        return to_host(as_float64(block.stored(here))), to_host(in_block), _HALF_ASYMMETRY if is_half else _ASYMMETRY
+        return to_host(as_float64(block.stored(here))), to_host(in_block), max(_coarsest_step(block), _ASYMMETRY)
 
     in_rows, in_columns, tolerances = zip(*blocks.collect(cross, numbers), strict=True)
     there = np.concatenate(in_rows)[:, summary.numbers]
     back = np.concatenate(in_columns).T
     tolerance = max(tolerances)
     # Distances that came from products were rounded as squares, so small ones may differ by more.
-    larger = np.maximum(there, back)
+    larger = np.maximum(np.abs(there), np.abs(back))
     usual = np.median(there, axis=1, keepdims=True)
-    allowed = tolerance * larger + _ASYMMETRY * usual * (usual / larger)
+    allowed = tolerance * larger + _ASYMMETRY * usual * (usual / larger) + _DIAGONALS * summary.diagonal.max()
     for suspect, other in np.argwhere(np.abs(there - back) > np.nan_to_num(allowed))[:1]:
         i = suspects[suspect]
         j = summary.numbers[other]

@@ -21,8 +21,8 @@ _MOST_DENSE_AREA = 2**24  # keeps a call to about a second
 _NOBODY = -1
 
 
-def heaviest_matching(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> float:
-    """The greatest sum of cells of which no two share a row or a column. Every row and column has a cell."""
+def heaviest_matching(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A mask of the heaviest set of cells of which no two share a row or a column. Every row and column has a cell."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -44,33 +44,36 @@ def heaviest_matching(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray
     dense = dense[np.argsort(of_cell[dense], kind="stable")]
     parts = [(_match_dense, cells) for cells in np.split(dense, np.cumsum(n_cells[is_dense]))]
     parts.append((_match_sparse, sparse))
-    return sum(
-        match(_renumbered(rows[cells]), _renumbered(columns[cells]), weights[cells])
-        for match, cells in parts
-        if len(cells)
-    )
+    is_matched = np.zeros(len(rows), bool)
+    for match, cells in parts:
+        if len(cells):
+            is_matched[cells] = match(_renumbered(rows[cells]), _renumbered(columns[cells]), weights[cells])
+    return is_matched
 
 
 def _renumbered(positions: np.ndarray) -> np.ndarray:
     return np.unique(positions, return_inverse=True)[1]
 
 
-def _match_dense(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> float:
+def _match_dense(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
     from scipy.optimize import linear_sum_assignment
 
     table = np.zeros((rows.max() + 1, columns.max() + 1), weights.dtype)
     table[rows, columns] = weights
-    return float(table[linear_sum_assignment(table, maximize=True)].sum())
+    matched_rows, matched_columns = linear_sum_assignment(table, maximize=True)
+    column_of = np.full(len(table), _NOBODY)
+    column_of[matched_rows] = matched_columns
+    return np.equal(column_of[rows], columns)
 
 
-def _match_sparse(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> float:
+def _match_sparse(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if rows.max() > columns.max():  # there is one search for each row at most
         rows, columns = columns, rows
     matching = _Matching(rows, columns, weights)
     waiting = np.flatnonzero(np.array(matching.column_of) == _NOBODY)
     for row in np.random.default_rng(0).permutation(waiting).tolist():  # in order, each could retrace all before it
         matching.add(row)
-    return float(weights[np.array(matching.column_of)[rows] == columns].sum())
+    return np.equal(np.array(matching.column_of)[rows], columns)
 
 
 def _most_pairs(rows: np.ndarray, columns: np.ndarray, n_rows: int, n_columns: int) -> tuple[np.ndarray, np.ndarray]:

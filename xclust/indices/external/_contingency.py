@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, Place, from_host, namespace, to_host
-from xclust._arrays.ops import reduce_by_label, reduce_runs, take
+from xclust._arrays.libraries import HOST, Array, Place, from_host, namespace, to_host
+from xclust._arrays.ops import as_float64, reduce_by_label, reduce_runs, take
 from xclust._data.labels import Labels, count_distinct, encode_labels, merge_counts, read_labels
 from xclust._data.shards import Shards
 from xclust._data.sources import layout_of
+from xclust._data.validation import as_numbers
 from xclust._data.weights import Weights
 from xclust._runtime.errors import UndefinedIndexError
 from xclust._runtime.lazy import lazy
@@ -51,6 +52,22 @@ class Contingency:
             clusters = encode_labels(pred, layout, "labels_pred")
             weights = weights_beside(clusters, layout, sample_weight)
             return cls.count(classes, clusters, layout.home, weights, are_whole(sample_weight), noise_label)
+
+    @classmethod
+    def of_matrix(cls, matrix: Any) -> "Contingency":
+        """From the user's own table, dense or sparse."""
+        from scipy.sparse import coo_array, issparse
+
+        if not issparse(matrix):
+            matrix = to_host(as_float64(as_numbers(matrix, "contingency", ndim=2)))
+        table = coo_array(matrix, dtype=np.float64, copy=True)
+        table.sum_duplicates()  # which also sorts the cells
+        if table.ndim != 2 or not np.all((table.data >= 0) & (table.data < np.inf)):
+            raise ValueError("contingency must be a matrix of counts, which are finite and not negative.")
+        n_classes, n_clusters = table.shape
+        cells = table.row.astype(np.int64) * n_clusters + table.col
+        whole = cls(cells, table.data, np.arange(n_classes), np.arange(n_clusters), HOST, is_whole=False)
+        return whole._only(table.data > 0)
 
     @classmethod
     def count(
