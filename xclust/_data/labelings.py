@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._arrays.libraries import Array, as_numpy, in_standard_type, is_array, is_sparse, to_host
-from xclust._data.sources.checks import Reading, check_unmasked, is_missing
+from xclust._data.sources.checks import Reading, check_not_nested, check_unmasked, is_missing
 from xclust._data.sources.chunks import (
     empty_example,
     is_chunked,
@@ -22,8 +22,6 @@ from xclust._data.sources.memory import are_batches
 from xclust._data.sources.objects import combine
 from xclust._data.validation import as_vector
 
-_ONE_HOT_BY_CHANCE = 8  # so many short batches of labels could each hold a single 1
-
 
 class RawLabels(NamedTuple):
     """A numeric vector in the user's library; with `names`, its numbers are positions in them."""
@@ -31,6 +29,7 @@ class RawLabels(NamedTuple):
     vector: Array
     names: np.ndarray | None = None
     keeps_missing: bool = False  # NaN, in the vector or as the last name, is a label
+    may_be_one_hot: bool = False  # it was joined from batches of one length, each with a single 1
 
 
 def read_labels(labels: Any, name: str = "labels", noise_label: Any = None) -> RawLabels:
@@ -41,10 +40,33 @@ def read_labels(labels: Any, name: str = "labels", noise_label: Any = None) -> R
     if is_chunked(labels):
         return _read_chunks(labels, reading)
     vector = _read_vector(labels, reading)
+    may_be_one_hot = _may_be_one_hot(labels, vector)
     if not _holds_objects(vector):
-        return RawLabels(vector, None, reading.keeps_missing)
+        return RawLabels(vector, None, reading.keeps_missing, may_be_one_hot)
     names = _in_order(_distinct(vector, reading))
-    return RawLabels(_positions(vector, names), names, reading.keeps_missing)
+    return RawLabels(_positions(vector, names), names, reading.keeps_missing, may_be_one_hot)
+
+
+def read_labelings(labels_true: Any, labels_pred: Any, noise_label: Any = None) -> tuple[RawLabels, RawLabels]:
+    """Two labelings of the same rows."""
+    true = read_labels(labels_true, "labels_true", noise_label)
+    pred = read_labels(labels_pred, "labels_pred", noise_label)
+    n_true, n_pred = true.vector.shape[0], pred.vector.shape[0]
+    # Only the length of something else can tell such batches from one-hot rows.
+    if true.may_be_one_hot and (pred.may_be_one_hot or n_true != n_pred):
+        raise one_hot_error("labels_true")
+    if pred.may_be_one_hot and n_true != n_pred:
+        raise one_hot_error("labels_pred")
+    if n_true != n_pred:
+        raise ValueError(f"labels_true has {n_true} values but labels_pred has {n_pred}; they must match.")
+    return true, pred
+
+
+def one_hot_error(name: str) -> ValueError:
+    return ValueError(
+        f"{name} is a list of one-hot rows. Pass one label for each row, such as numpy.argmax({name}, axis=1). "
+        "If they are batches of labels, join them into one vector."
+    )
 
 
 def is_missing_label(label: Any) -> bool:
@@ -70,6 +92,7 @@ def _holds_objects(vector: Array) -> bool:
 def _read_vector(labels: Any, reading: Reading) -> Array:
     """Labels in memory as a vector of numbers, text or objects."""
     name = reading.name
+    check_not_nested(labels, name)
     if isinstance(labels, list | tuple):
         if are_batches(labels, 1):
             return _read_batches(labels, reading)
@@ -97,7 +120,8 @@ def _read_list(labels: Sequence[Any], name: str) -> Array:
         raise ValueError(f"{name} must hold one label for each row: {error}") from error
     if found.ndim == 2 and found.shape[1] > 1:
         raise ValueError(
-            f"{name} must have the shape (n_samples,), got {found.shape}. If these are batches, make each an array."
+            f"{name} must have the shape (n_samples,), got {found.shape}. If these are one-hot rows, pass their "
+            "argmax. If they are batches, make each an array."
         )
     # NumPy would turn a mixed list into text, and merge 1 with "1".
     return found if found.dtype.kind in "biu" else np.array(labels, object)
@@ -108,19 +132,17 @@ def _read_batches(batches: Sequence[Any], reading: Reading) -> Array:
     for batch in batches:
         parts.append(_read_vector(batch, reading))
         reading = reading.after(parts[-1].shape[0])
-    if len(parts) > _ONE_HOT_BY_CHANCE and all(_is_one_hot(part, parts[0].shape) for part in parts):
-        raise ValueError(f"{reading.name} is a list of one-hot rows. Pass one label for each row, such as its argmax.")
     parts = [part for part in parts if part.shape[0]] or parts
     if len({str(part.dtype) for part in parts}) > 1:  # promotion could merge 1 with "1", or two large integers
         return np.concatenate([as_numpy(part).astype(object) for part in parts])
     return combine(parts, "concat")
 
 
-def _is_one_hot(vector: Array, shape: tuple[int]) -> bool:
-    if _holds_objects(vector) or vector.shape != shape or shape[0] < 2:
+def _may_be_one_hot(labels: Any, joined: Array) -> bool:
+    if not are_batches(labels, 1) or len(labels) < 2 or len(set(map(len, labels))) > 1 or len(labels[0]) < 2:
         return False
-    values = to_host(vector)
-    return bool(np.count_nonzero(values) == 1 == values.max())
+    rows = to_host(joined).reshape(len(labels), -1)
+    return bool(np.all(np.sum(rows == 1, axis=1) == 1) and np.all((rows == 0) | (rows == 1)))
 
 
 def _read_chunks(labels: Any, reading: Reading) -> RawLabels:

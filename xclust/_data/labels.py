@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, is_array, namespace, to_host
-from xclust._arrays.ops import as_float64, cast, count_labels, nonzero, sort_labels, take
-from xclust._data.labelings import RawLabels, bad_label, is_missing_label, name_labelings, read_labels
+from xclust._arrays.ops import as_float64, cast, count_labels, nonzero, take
+from xclust._data.labelings import RawLabels, bad_label, is_missing_label, name_labelings, one_hot_error, read_labels
 from xclust._data.layout import Layout
-from xclust._data.shards import Local, Shards
+from xclust._data.shards import Shards
 
 __all__ = ["Labels", "RawLabels", "count_distinct", "encode_labels", "merge_counts", "name_labelings", "read_labels"]
 
@@ -35,7 +35,7 @@ class Labels(NamedTuple):
                 return len(values) - 1
         elif value in values:
             return values.index(value)
-        if twins := [known for known in values if str(known) == str(value)]:
+        if twins := [known for known in values if _spelling(known) == _spelling(value)]:
             raise ValueError(f"{name} is {value!r} but the labels hold {twins[0]!r}. Give it in the labels' own type.")
         return None
 
@@ -48,23 +48,16 @@ class Labels(NamedTuple):
         codes = codes.map(lambda part: take(from_host(renumbered, part), part))
         return Labels(codes, self.values[sizes > 0], sizes[sizes > 0])
 
-    def sample(self, draws: np.ndarray, rng: np.random.Generator) -> Shards:
-        """Positions in each block of `draws[c]` distinct rows of every cluster c, whatever the sizes of the blocks."""
-        codes = self.codes
-        k = len(self.sizes)
-        ranks = np.concatenate([rng.choice(size, n, replace=False) for size, n in zip(self.sizes, draws, strict=True)])
-        owners = np.repeat(np.arange(k), draws)
-        positions = []
-        for counts in codes.collect(lambda part: to_host(count_labels(part, k))):
-            here = (ranks >= 0) & (ranks < counts[owners])
-            positions.append(((np.cumsum(counts) - counts)[owners] + ranks)[here])
-            ranks = ranks - counts[owners]
-        return codes.map(lambda part, chosen: take(sort_labels(part, k), from_host(chosen, part)), Local(positions))
+
+def _spelling(label: Any) -> str:
+    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
 
 
 def encode_labels(raw: RawLabels, layout: Layout, name: str = "labels") -> Labels:
+    if raw.may_be_one_hot and raw.vector.shape[0] != layout.n_rows:
+        raise one_hot_error(name)
     parts, tallies = layout.split(raw.vector, name).scan(_tally, layout.starts, name, raw.keeps_missing)
-    (distinct, sizes) = merge_counts([tally[:2] for tally in tallies])
+    distinct, sizes = merge_counts([tally[:2] for tally in tallies])
     kind = tallies[0][2]
     values = distinct.astype(kind) if raw.names is None else raw.names[distinct]
     if kind is np.float64:

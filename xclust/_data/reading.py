@@ -262,8 +262,7 @@ class Reader:
             return _Measures(squares, None, None, block.findings, block.copies), [largest]
 
         if smallest < LONGEST**-2:
-            row = start + _stored_row(block, xp.argmin(squares))
-            raise ValueError(f"Row {row} of X {NO_DIRECTION[self.metric]}. Drop it, or use another metric.")
+            raise _no_direction(block, nonzero(squares < LONGEST**-2), start, self.metric)
         scale = xp.reciprocal(xp.sqrt(squares))
         if origin is None:
             norms = full(len(block), 1, squares)
@@ -276,6 +275,15 @@ NO_DIRECTION = {
     "cosine": "has zero length, so its cosine is undefined",
     "correlation": "is constant, so its correlation is undefined",
 }
+
+
+def _no_direction(block: Block, rows: Array, start: int, metric: str) -> ValueError:
+    others = "" if rows.shape[0] == 1 else f" There are {rows.shape[0]:,} such rows among the {len(block):,} read."
+    weights = "abs(X).sum(axis=1) > 0" if metric == "cosine" else "(X != X[:, :1]).any(axis=1)"
+    return ValueError(
+        f"Row {start + _stored_row(block, rows[0])} of X {NO_DIRECTION[metric]}.{others} Drop such rows, use another "
+        f"metric, or in a fit or an index give them no weight: sample_weight={weights}."
+    )
 
 
 def _check_digits(block: Block) -> None:
@@ -296,7 +304,8 @@ def _bad_value(data: Array, row: int, start: int) -> ValueError:
     value = values[column]
     where = f"row {start + row}, column {column}"
     if math.isfinite(value):
-        return ValueError(f"X has the value {value:g} in {where}, too large to square. Rescale X to below {LONGEST:g}.")
+        limit = LONGEST / len(values)
+        return ValueError(f"X has the value {value:g} in {where}, too large to square. Rescale X to below {limit:.0e}.")
     return ValueError(
         f"X contains {'NaN' if math.isnan(value) else 'infinity'} in {where}. Fill it in or drop the row."
     )

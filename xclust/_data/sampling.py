@@ -35,9 +35,10 @@ def sample_by(rows: Rows, odds: Shards, size: int, rng: np.random.Generator) -> 
     if takes_all(rows, size):
         return rows.blocks.map(lambda block, part: (block, part), weights).pool(_combine, rows.metric)
     held = np.array([odds.collect(weighted_sum, None)])
-    blocks, fractions = _find_blocks(held, np.zeros(size, np.int64), spread_points(size, rng))
+    blocks, fractions = find_parts(held, np.zeros(size, np.int64), spread_points(size, rng))
     chosen, firsts = np.unique(blocks, return_index=True)  # a stream does not read the others
-    its_blocks, its_odds = rows.blocks.select(chosen.tolist()), odds.select(chosen.tolist())
+    its_blocks = rows.blocks.select(chosen.tolist())
+    its_odds = odds.select(chosen.tolist())
     its_weights = None if weights is None else weights.select(chosen.tolist())
     points = Local(np.split(fractions, firsts[1:]))
     return its_blocks.map(_pick, its_odds, its_weights, points, float(held.sum() / size)).pool(_combine, rows.metric)
@@ -51,7 +52,8 @@ def spread_points(shape: int | tuple[int, int], rng: np.random.Generator) -> np.
 
 def draw(odds: Array, points: np.ndarray) -> Array:
     """For each point in [0, 1), the position of the row that lies there."""
-    xp, ends = namespace(odds), _ends(odds)
+    xp = namespace(odds)
+    ends = _ends(odds)
     targets = cast(from_host(points, odds) * cast(ends[-1] - 1, xp.float64), xp.int64)
     return xp.searchsorted(ends, targets, side="right")
 
@@ -67,7 +69,7 @@ def draw_in_strata(strata: Shards, n_strata: int, odds: Shards | None, lines: np
     if len(strata) > 1:
         wanted, numbers = np.unique(lines, return_inverse=True)
         held = strata.collect(lambda part, its_odds: stratum_totals(part, its_odds, n_strata)[wanted], odds)
-        blocks, points = _find_blocks(np.stack(held, axis=1), numbers, points)
+        blocks, points = find_parts(np.stack(held, axis=1), numbers, points)
     order = np.argsort(blocks, kind="stable")
     parts = np.split(order, np.searchsorted(blocks[order], np.arange(1, len(strata))))
     return Drawn(strata.map(_rows_at, n_strata, odds, Local((lines[part], points[part]) for part in parts)), order)
@@ -75,10 +77,15 @@ def draw_in_strata(strata: Shards, n_strata: int, odds: Shards | None, lines: np
 
 def draw_distinct(strata: Shards, sizes: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> Shards:
     """The positions in each block of `counts[s]` different rows of every stratum s, which has `sizes[s]` rows."""
-    lines = np.repeat(np.arange(len(sizes)), counts)
-    slots = np.arange(len(lines)) - (np.cumsum(counts) - counts)[lines]
+    lines, slots = _slices(counts)
     first, stop = ((slots + end) * sizes[lines] // counts[lines] for end in (0, 1))  # slices of whole rows
     return draw_in_strata(strata, len(sizes), None, lines, (rng.integers(first, stop) + 0.5) / sizes[lines]).index
+
+
+def draw_by_odds(strata: Shards, odds: Shards, counts: np.ndarray, rng: np.random.Generator) -> Shards:
+    """The positions in each block of `counts[s]` draws from every stratum s. A row may be drawn several times."""
+    lines, slots = _slices(counts)
+    return draw_in_strata(strata, len(counts), odds, lines, (slots + rng.random(len(slots))) / counts[lines]).index
 
 
 def stratum_totals(strata: Array, values: Array | None, n_strata: int) -> np.ndarray:
@@ -88,14 +95,20 @@ def stratum_totals(strata: Array, values: Array | None, n_strata: int) -> np.nda
     return to_host(reduce_by_label(values, strata, n_strata))
 
 
-def _find_blocks(held: np.ndarray, lines: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's block, and how far along that block's part of the line it lies. `held` is (n_lines, n_blocks)."""
-    totals = np.cumsum(held, axis=1)
-    ends = (np.arange(len(held))[:, None] + totals / totals[:, -1:]).ravel()  # line j runs from j to j + 1
+def find_parts(lengths: np.ndarray, lines: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For lines in parts of these lengths, (n_lines, n_parts): each point's part, and how far along that it lies."""
+    totals = np.cumsum(lengths, axis=1)
+    ends = (np.arange(len(lengths))[:, None] + totals / totals[:, -1:]).ravel()  # line j runs from j to j + 1
     places = np.minimum(lines + points, np.nextafter(lines + 1.0, 0))
     parts = np.searchsorted(ends, places, "right")
     starts = np.append(0, ends)[parts]
-    return parts % held.shape[1], (places - starts) / (ends[parts] - starts)
+    return parts % lengths.shape[1], (places - starts) / (ends[parts] - starts)
+
+
+def _slices(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For lines that are cut into so many slices each: every slice's line, and its number on that line."""
+    lines = np.repeat(np.arange(len(counts)), counts)
+    return lines, np.arange(len(lines)) - (np.cumsum(counts) - counts)[lines]
 
 
 def _ends(odds: Array) -> Array:
@@ -105,7 +118,8 @@ def _ends(odds: Array) -> Array:
 
 
 def _rows_at(strata: Array, n_strata: int, odds: Array | None, draws: tuple[np.ndarray, np.ndarray]) -> Array:
-    xp, (lines, points) = namespace(strata), (from_host(column, strata) for column in draws)
+    xp = namespace(strata)
+    lines, points = (from_host(column, strata) for column in draws)
     if not lines.shape[0]:
         return lines
     order, bounds = Runs.of(strata, n_strata)

@@ -12,6 +12,7 @@ from xclust._arrays.ops import as_float64, full, nonzero, put, take
 from xclust._arrays.tiles import join
 from xclust._data.labels import Labels
 from xclust._data.reading import LONGEST, open_rows
+from xclust._data.sampling import draw_distinct
 from xclust._data.shards import Local
 from xclust._data.sources import open_source
 from xclust._engines.interface import Block
@@ -98,7 +99,7 @@ def _sample_noise(X: Any, clustering: Clustering, metric: str, count: int) -> Ar
     assert clustering.kept is not None
     sizes = np.array([clustering.whole.n_rows - clustering.n, clustering.n])
     is_kept = clustering.kept.map(_mark, Local(clustering.whole.lengths))
-    index = Labels(is_kept, np.arange(2), sizes).sample(np.array([min(count, sizes[0]), 0]), np.random.default_rng(0))
+    index = draw_distinct(is_kept, sizes, np.array([min(count, sizes[0]), 0]), np.random.default_rng(0))
     rows = as_float64(join(open_source(X, keeps_missing=True).arrays.collect(take, index)))
     # On the values, so that lengths can be squared.
     xp = namespace(rows)

@@ -10,6 +10,7 @@ from xclust._arrays.libraries import Array, from_host, memory_budget, namespace,
 from xclust._arrays.ops import squared_norms, take
 from xclust._arrays.tiles import join
 from xclust._data.rows import Rows
+from xclust._data.sampling import draw_distinct
 from xclust._data.shards import Shards
 from xclust._data.validation import column_names
 from xclust._engines.interface import Block
@@ -46,7 +47,7 @@ class Plane:
         rng = np.random.default_rng(0)
         d = rows.n_features
         draws = _draws(sizes, affordable(n_points, rows))
-        index = clustering.labels.sample(draws, rng)
+        index = draw_distinct(clustering.labels.codes, sizes, draws, rng)
         sample = join(rows.subset(index).blocks.collect(Block.read_all))
         if d > 2:
             codes = _gather(clustering.labels.codes, index)

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, to_host
-from xclust._arrays.ops import as_float64, nonzero, take
-from xclust._data.shards import Local
-from xclust._data.weights import weigh
+from xclust._arrays.ops import as_float64, take
+from xclust._data.sampling import draw_by_odds, draw_distinct, takes_all
 from xclust._engines.interface import Block
 from xclust.indices._shared.clustering import Clustering
 from xclust.selection._points import CLUSTER_POINTS, Points, sample_size
@@ -27,13 +26,7 @@ class Sample:
         """Rows drawn by weight, and more from small clusters so that none is missed. Their weights undo the bias."""
         rows = clustering.rows
         size = _EMBEDDED_POINTS if rows.metric == "precomputed" else sample_size(rows.n_features, clustering.k)
-        rates = np.full(clustering.k, np.inf)  # a row's chance for each unit of its weight
-        if clustering.n > 1.25 * size:
-            least = min(CLUSTER_POINTS, size / clustering.k)
-            rates = np.maximum(size / clustering.total_weight, least / clustering.host_cluster_weights)
-        seeds = Local(rng.integers(2**63, size=len(rows.blocks)).tolist())
-        drawn = clustering.labels.codes.collect(_draw, clustering.weights, rates, seeds, rows.layout.starts)
-        numbers, weights = map(np.concatenate, zip(*drawn, strict=True))
+        numbers, weights = _draw(clustering, size, rng)
         if rows.metric == "precomputed":
             values = _embed(_distances(clustering, numbers))
         else:
@@ -47,12 +40,24 @@ class Sample:
         return np.concatenate(parts)[self.points.positions]
 
 
-def _draw(codes: Array, weights: Array | None, rates: np.ndarray, seed: int, start: int) -> tuple[np.ndarray, ...]:
-    """The numbers of a block's rows that are drawn, and the weight that each stands for."""
-    chances = weigh(take(from_host(rates, codes), codes), weights)
-    index = nonzero(from_host(np.random.default_rng(seed).random(codes.shape[0]), codes) < chances)
-    own = 1 if weights is None else to_host(take(weights, index))
-    return start + to_host(index), own / np.minimum(to_host(take(chances, index)), 1)
+def _draw(clustering: Clustering, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of the rows that are drawn, and the weight that each stands for."""
+    codes, sizes = clustering.labels.codes, clustering.labels.sizes
+    weights, totals = clustering.weights, clustering.host_cluster_weights
+    if takes_all(clustering.rows, size):
+        own = np.ones(clustering.n) if weights is None else np.concatenate(weights.collect(to_host))
+        return np.arange(clustering.n), own
+    least = min(CLUSTER_POINTS, size / clustering.k)
+    counts = np.ceil(np.maximum(size * totals / clustering.total_weight, least)).astype(np.int64)
+    if weights is None:
+        counts = np.minimum(counts, sizes)
+        index = draw_distinct(codes, sizes, counts, rng)
+    else:
+        index = draw_by_odds(codes, weights, counts, rng)
+    drawn = index.collect(lambda part, start: start + to_host(part), clustering.rows.layout.starts)
+    numbers, repeats = np.unique(np.concatenate(drawn), return_counts=True)
+    clusters = np.concatenate(codes.collect(_values_at, clustering.rows.layout.starts, numbers))
+    return numbers, repeats * (totals / counts)[clusters]
 
 
 def _within(numbers: np.ndarray, start: int, like: Array) -> Array:

@@ -21,7 +21,7 @@ from xclust._arrays.libraries import (
     unpacked,
 )
 from xclust._data.layout import Layout
-from xclust._data.sources.checks import Reading, check_matrix_shape
+from xclust._data.sources.checks import Reading, check_matrix_shape, check_not_nested
 from xclust._data.sources.chunks import empty_example, is_chunked, lay_out_chunks, open_chunks
 from xclust._data.sources.condensed import open_condensed
 from xclust._data.sources.files import is_path
@@ -42,6 +42,7 @@ def open_source(X: Any, is_distances: bool = False, keeps_missing: bool = False)
     With `is_distances`, X is a precomputed matrix, or a vector from `pdist`. With `keeps_missing`, nulls and masked
     values arrive as NaN, for a caller who will refuse them outside the rows that are noise.
     """
+    check_not_nested(X, "X")
     view = for_computing(X) if is_float_tensor_on_host(X) else X
     if _is_ready(view):
         return Source.of_array(view, view.itemsize == 4, Place.of(X))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xclust._arrays.libraries import Array, in_standard_type, is_array, is_extension_type, is_sparse, namespace
-from xclust._data.sources.checks import Reading, check_digits, check_real, check_unmasked
+from xclust._data.sources.checks import Reading, check_digits, check_not_nested, check_real, check_unmasked
 from xclust._data.sources.frames import as_frame
 from xclust._data.sources.objects import combine, holds_vectors, is_sequence, objects_to_numbers, stack_rows
 from xclust._data.sources.sparse import to_dense
@@ -18,6 +18,7 @@ def read_numbers(values: Any, reading: Reading, ndim: int = 2) -> Array:
 
     `ndim` is the number of axes that the caller wants. It tells a list of batches from a list of rows.
     """
+    check_not_nested(values, reading.name)
     if isinstance(values, list | tuple):
         if are_batches(values, ndim):
             return read_batches(values, reading, ndim)

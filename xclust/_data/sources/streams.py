@@ -26,7 +26,7 @@ from xclust._arrays.tiles import pack, slices
 from xclust._arrays.transfer import fetch_ahead, resolve_device
 from xclust._data.layout import Layout
 from xclust._data.shards import Local
-from xclust._data.sources.checks import Reading, check_matrix_shape, check_promised_shape, check_real
+from xclust._data.sources.checks import Reading, check_matrix_shape, check_not_nested, check_promised_shape, check_real
 from xclust._data.sources.chunks import is_chunked
 from xclust._data.sources.files import NpyRows, find_files, is_npy, is_path
 from xclust._data.sources.frames import as_frame
@@ -176,7 +176,11 @@ class _Shard(NamedTuple):
 def _inspect(rows: Any, name: str) -> _Shard | None:
     """None for an empty frame, which cannot tell how wide its rows are."""
     if is_chunked(rows):
-        raise TypeError(f"{name} is a Dask collection, which cannot be sliced by rows here. Pass it without stream.")
+        raise TypeError(
+            f"{name} is a Dask collection, which cannot be sliced by rows here. Pass one as X, without stream; "
+            "dask.array.concatenate joins several."
+        )
+    check_not_nested(rows, name)
     if (frame := as_frame(rows, name)) is not None:
         if not len(frame):
             return None

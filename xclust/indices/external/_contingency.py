@@ -7,7 +7,8 @@ import numpy as np
 
 from xclust._arrays.libraries import HOST, Array, Place, from_host, namespace, to_host
 from xclust._arrays.ops import as_float64, reduce_by_label, reduce_runs, take
-from xclust._data.labels import Labels, count_distinct, encode_labels, merge_counts, read_labels
+from xclust._data.labelings import read_labelings
+from xclust._data.labels import Labels, count_distinct, encode_labels, merge_counts
 from xclust._data.shards import Shards
 from xclust._data.sources import layout_of
 from xclust._data.validation import as_numbers
@@ -41,11 +42,7 @@ class Contingency:
         cls, labels_true: Any, labels_pred: Any, sample_weight: Any = None, noise_label: Any = None
     ) -> "Contingency":
         """Rows whose true label is `noise_label` are left out."""
-        true = read_labels(labels_true, "labels_true", noise_label)
-        pred = read_labels(labels_pred, "labels_pred", noise_label)
-        lengths = true.vector.shape[0], pred.vector.shape[0]
-        if lengths[0] != lengths[1]:
-            raise ValueError("labels_true has {} values but labels_pred has {}; they must match.".format(*lengths))
+        true, pred = read_labelings(labels_true, labels_pred, noise_label)
         layout = layout_of(true.vector, pred.vector)
         with layout.place.active():
             classes = encode_labels(true, layout, "labels_true")

@@ -13,10 +13,11 @@ import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, namespace, to_host
 from xclust._arrays.ops import at_least, cast, nonzero, put, take
+from xclust._data.sampling import draw_in_strata, stratum_totals
 from xclust._data.shards import Shards
 from xclust._data.weights import weigh
 from xclust.indices._shared.clustering import Clustering
-from xclust.indices.silhouette._sample_mean import Draws, Interval, cell_weights
+from xclust.indices.silhouette._sample_mean import Draws, Interval
 from xclust.indices.silhouette.formula import contrast, silhouettes
 
 _LEAST_DRAWS = 32  # for one mean: fewer say too little about their own error
@@ -146,16 +147,18 @@ class _Cells:
         self.clustering = clustering
         self.guesses = guesses
         self.row_cells = guesses.map(_cell_of, clustering.labels.codes, n_bins)
-        self.totals = self.row_cells.reduce(cell_weights, clustering.weights, k * n_bins)
+        totals = self.row_cells.reduce(stratum_totals, clustering.weights, k * n_bins)
         self.names = np.arange(k * n_bins).reshape(k, n_bins)
-        self.shares = self.totals[self.names] / clustering.host_cluster_weights[:, None]  # of their cluster
+        self.shares = totals[self.names] / clustering.host_cluster_weights[:, None]  # of their cluster
 
     def measure(self, metric: str, draws: Draws, is_complete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The guess's error at each draw, and its mean in the clusters that are to be scored completely."""
         clustering = self.clustering
         codes = clustering.labels.codes
         weights = clustering.weights
-        blocks, drawn = draws.locate(self.row_cells, weights, self.totals)
+        drawn, order = draw_in_strata(
+            self.row_cells, self.names.size, weights, draws.cells.ravel(), draws.fractions.ravel()
+        )
         scored = codes.map(_to_score, drawn, is_complete)
         errors = silhouettes(clustering, metric, scored).map(
             lambda exact, guesses, index: exact - take(guesses, index), self.guesses, scored
@@ -163,8 +166,8 @@ class _Cells:
         found = errors.collect(
             lambda part, index, rows: to_host(take(part, namespace(rows).searchsorted(index, rows))), scored, drawn
         )
-        at_draws = np.empty(len(blocks))
-        at_draws[np.argsort(blocks, kind="stable")] = np.concatenate(found)
+        at_draws = np.empty(len(order))
+        at_draws[order] = np.concatenate(found)
         sums = errors.reduce(_sum_by_cluster, scored, codes, weights, clustering.k)
         return at_draws.reshape(draws.cells.shape), sums / clustering.host_cluster_weights
 
@@ -180,4 +183,4 @@ def _to_score(codes: Array, drawn: Array, is_complete: np.ndarray) -> Array:
 
 
 def _sum_by_cluster(errors: Array, index: Array, codes: Array, weights: Array | None, k: int) -> np.ndarray:
-    return cell_weights(take(codes, index), weigh(errors, None if weights is None else take(weights, index)), k)
+    return stratum_totals(take(codes, index), weigh(errors, None if weights is None else take(weights, index)), k)

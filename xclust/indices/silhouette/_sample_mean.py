@@ -10,10 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, from_host, namespace, to_host
-from xclust._arrays.ops import as_float64, count_labels, reduce_by_label, take
-from xclust._data.shards import Local, Shards
-from xclust._engines.interface import Runs
+from xclust._data.sampling import find_parts, spread_points
 
 # Of the line, the part that is shared equally among clusters, and again among bins. Rare kinds of rows, whose values
 # may be far from the usual ones, are then seen in every sample, and count for less when they are.
@@ -39,36 +36,13 @@ class Draws:
     @classmethod
     def plan(cls, shares: np.ndarray, names: np.ndarray, n_draws: int, rng: np.random.Generator) -> "Draws":
         """From each cell's share of its mean and its name, both of the shape (n_means, n_clusters, n_bins)."""
-        n_means = len(shares)
+        n_means, n_clusters, n_bins = shares.shape
         lengths = (1 - 2 * _EQUAL_PART) * shares + _EQUAL_PART * (_equalised(shares, 1) + _equalised(shares, 2))
-        ends = np.cumsum(lengths.reshape(n_means, shares.shape[1] * shares.shape[2]), axis=1)
-        origins = np.arange(n_means, dtype=np.float64)[:, None]  # line j runs from j to j + 1
-        ends = (origins + ends / ends[:, -1:]).ravel()
-        points = origins + (np.arange(n_draws) + rng.random((n_means, n_draws))) / n_draws
-        hit = np.searchsorted(ends, np.minimum(points, np.nextafter(origins + 1, 0)), "right")
-        lengths = lengths.ravel()[hit]
-        return cls(names.ravel()[hit], 1 - (ends[hit] - points) / lengths, shares.ravel()[hit] / lengths)
-
-    def locate(self, row_cells: Shards, weights: Shards | None, totals: np.ndarray) -> tuple[np.ndarray, Shards]:
-        """Each draw's block, and in each block the positions of its draws. `totals` has each cell's weight.
-
-        The rows that are drawn do not depend on how they are cut into blocks.
-        """
-        cells = self.cells.ravel()
-        fractions = self.fractions.ravel()
-        n_cells = len(totals)
-        held = np.ones((1, len(cells)))  # each block's share of each draw's cell
-        if len(row_cells) > 1:
-            held = (
-                np.stack(row_cells.collect(lambda part, masses: cell_weights(part, masses, n_cells)[cells], weights))
-                / totals[cells]
-            )
-        before = np.cumsum(held, axis=0) - held
-        begun = (held > 0) & (before <= np.maximum(fractions, 0))
-        blocks = len(held) - 1 - np.argmax(begun[::-1], axis=0)  # the last one that begins before the point
-        fractions = fractions - before[blocks, np.arange(len(cells))]
-        points = Local((cells[blocks == block], fractions[blocks == block]) for block in range(len(held)))
-        return blocks, row_cells.map(_rows_at, weights, totals, points)
+        lines = np.arange(n_means)[:, None]
+        points = spread_points((n_means, n_draws), rng)
+        cells, fractions = find_parts(lengths.reshape(n_means, n_clusters * n_bins), lines, points)
+        hit = lines, *np.divmod(cells, n_bins)
+        return cls(names[hit], fractions, shares[hit] / lengths[hit])
 
     def estimate(self, values: np.ndarray, risk: float, limits: tuple[float, float] | None = None) -> Interval:
         """Student's interval, with the side towards the longer tail stretched by the Cornish-Fisher term.
@@ -106,24 +80,3 @@ def _equalised(shares: np.ndarray, axis: int) -> np.ndarray:
     """The shares, rescaled so that for each mean all their sums along `axis` are equal, but for those that are 0."""
     sums = shares.sum(axis=axis, keepdims=True)
     return shares / np.where(sums > 0, sums, 1) / np.count_nonzero(sums, axis=(1, 2), keepdims=True)
-
-
-def cell_weights(row_cells: Array, weights: Array | None, n_cells: int) -> np.ndarray:
-    if weights is None:
-        return to_host(as_float64(count_labels(row_cells, n_cells)))
-    return to_host(reduce_by_label(weights, row_cells, n_cells))
-
-
-def _rows_at(row_cells: Array, weights: Array | None, totals: np.ndarray, points: tuple[np.ndarray, ...]) -> Array:
-    """The rows of a block that lie at given fractions of their cells' whole weight, counted from the block's first."""
-    xp = namespace(row_cells)
-    (cells, fractions) = (from_host(column, row_cells) for column in points)
-    if not cells.shape[0]:
-        return cells
-    order, bounds = Runs.of(row_cells, len(totals))
-    shares = (1.0 if weights is None else weights) / take(from_host(totals, row_cells), row_cells)
-    edges = xp.cumulative_sum(take(shares, order), include_initial=True)
-    first = take(bounds, cells)
-    last = take(bounds, cells + 1) - 1
-    found = xp.searchsorted(edges, take(edges, first) + fractions, side="right") - 1
-    return take(order, xp.minimum(xp.maximum(found, first), last))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from xclust._arrays.libraries import Array, Place, in_memory, is_low_precision, namespace, runnable
+from xclust._arrays.rounding import EXACT_INTEGERS
 from xclust._data.arguments import check_choice, check_count, check_number, check_random_state
 from xclust._data.metrics import CENTROID_METRICS, check_metric
 from xclust._data.reading import open_rows
@@ -26,6 +27,7 @@ from xclust._runtime.progress import progress_bar
 from xclust.kmeans import _pickling
 from xclust.kmeans._base.sklearn import Estimator
 from xclust.kmeans._codebook import Codebook, Neighbors
+from xclust.kmeans._lloyd.objective import measure
 from xclust.kmeans._lloyd.units import (
     check_centers,
     export_labels,
@@ -165,6 +167,7 @@ class Model(Estimator, ABC):
         check_column_order(X, self.init, "init")
         with progress_bar(type(self).__name__):
             fit = self._cluster(rows, self._bind_init(X, settings, rng), rng)
+        _check_resolution(rows, fit)
         self._store(X, rows, fit)
 
     @abstractmethod
@@ -343,6 +346,18 @@ def copy_centers(values: Array) -> Array:
     values = runnable(values)
     xp = namespace(values)
     return home.adopt(xp.astype(values, xp.float32 if is_low_precision(values) else xp.float64, copy=True))
+
+
+def _check_resolution(rows: Rows, fit: Fit) -> None:
+    """Refuse integers so large that rounding the centres to float64 more than doubles the error, as no floats can."""
+    if rows.origin is None or rows.result_dtype != rows.xp.float64:
+        return
+    is_large = float(rows.xp.max(rows.xp.abs(rows.origin))) > EXACT_INTEGERS
+    if is_large and fit.error > 2 * measure(rows, Centers(fit.centers)).error:
+        raise ValueError(
+            "X has integers beyond 2^53, and centres in float64 would lose digits that tell its rows apart. "
+            "Subtract a fixed number, such as each column's minimum."
+        )
 
 
 def check_enough_rows(rows: Rows, k: int) -> None:
