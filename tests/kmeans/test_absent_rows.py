@@ -62,6 +62,14 @@ def test_a_later_batch_a_history_and_a_sweep_have_a_label_for_every_row():
     assert xclust.select_k(X, range(2, 6), sample_weight=weights, random_state=0).best_k == 3
 
 
+def test_a_history_is_drawn_without_the_rows_that_have_no_place():
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    X, weights = padded()
+    model = xclust.KMeans(3, keep_history=True, random_state=0).fit(X, sample_weight=weights)
+    [panel] = xclust.plot.history(X, model, ax=figure.subplots(1, 1, squeeze=False)[0])
+    assert len(panel.collections[0].get_offsets()) == 320
+
+
 def test_a_bad_row_with_weight_is_still_named():
     X, weights = padded()
     weights[3] = 1

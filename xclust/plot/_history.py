@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xclust._arrays.ops import take
+from xclust._data.reading import read_rows
 from xclust._data.rows import Rows
 from xclust.indices._shared.clustering import Clustering
 from xclust.kmeans._base.model import Model
@@ -56,13 +58,18 @@ def history(X: Any, model: Model, *, ax: Any = None) -> np.ndarray:
         raise ValueError("The model has no history. Fit it first, as KMeans(..., keep_history=True).fit(X).")
     count = np.size(ax) if np.ndim(ax) else _MOST_PANELS
     shown = _spread(len(steps), count)
-    with model._codebook(X).open(X) as (rows, _):
-        if len(rows) != (n_fitted := model.labels_.shape[0]):
-            raise ValueError(f"X has {len(rows)} rows but the model was fitted to {n_fitted}. Pass the same X.")
-        plane = Plane.of(
-            Clustering.of(rows.layout, lambda _: rows, model.labels_), _N_POINTS, column_titles(X), separate=False
+    source = model._codebook(X)._open(X, keeps_missing=True)
+    if (n_rows := source.layout.n_rows) != (n_fitted := model.labels_.shape[0]):
+        raise ValueError(f"X has {n_rows} rows but the model was fitted to {n_fitted}. Pass the same X.")
+    with source.layout.place.active():
+        # The rows that had no weight and could not be placed have the label -1.
+        clustering = Clustering.of(
+            source.layout, lambda kept: read_rows(source, model._metric, kept=kept), model.labels_, noise_label=-1
         )
-        labels = [plane.pick(rows.layout.split(steps[number].labels, "history_")) for number in shown]
+        rows, kept = clustering.rows, clustering.kept
+        plane = Plane.of(clustering, _N_POINTS, column_titles(X), separate=False)
+        every = (source.layout.split(steps[number].labels, "history_") for number in shown)
+        labels = [plane.pick(codes if kept is None else codes.map(take, kept)) for codes in every]
         start = _start(model, rows, plane)
         paths = np.stack(
             start + [plane.project(import_centers(rows, step.centers, "history_").values) for step in steps]
