@@ -36,7 +36,7 @@ def main() -> None:
                 partial(xclust.KMeans.from_centers(rows[:64]).predict, files),
             ]
             times = [min(timeit.repeat(call, number=1, repeat=3)) for call in calls]
-        print(f"{n_files:5} {group_rows:13} {times[0]:8.2f} {times[1]:7.2f} {times[2]:8.2f}")
+        print(f"{n_files:5} {group_rows:13} {times[0]:8.3f} {times[1]:7.3f} {times[2]:8.3f}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """A column of vectors, or some columns of numbers, in Parquet files. This module imports pyarrow."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 
 from xclust._data.sources.checks import Reading
 from xclust._data.sources.files import naming
-from xclust._data.sources.memory import read_batches, read_numbers
+from xclust._data.sources.memory import check_conversion, read_numbers
 from xclust._runtime.threads import share_out, thread_team
 
 try:
@@ -19,7 +19,7 @@ try:
 except ImportError as error:
     raise ImportError("Reading Parquet needs pyarrow. Install it with: pip install pyarrow") from error
 
-_BATCH_VALUES = 2**16  # decoded at a time, which keeps pyarrow's buffers in the cache
+_BATCH_VALUES = 2**18  # decoded at a time: few enough for the cache, and enough that threads seldom wait for the GIL
 _BUFFER_BYTES = 2**20  # read from the file at a time; without a buffer, pyarrow reads a whole row group
 
 
@@ -82,38 +82,37 @@ class ParquetRows:
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(self.shape[0])
-        if start >= stop:
-            return np.empty((0, self.shape[1]), self.dtype)
-        wanted = range(bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1))
-        bookmarks, self._bookmarks = self._bookmarks, {}
+        found = np.empty((stop - start, self.shape[1]), self.dtype)
+        bookmarks = self._bookmarks
+        self._bookmarks = {}
 
-        def read(index: int) -> list[np.ndarray]:
-            offset = self._starts[index]
-            return self._read(index, max(start - offset, 0), stop - offset, bookmarks.pop(index, None))
+        def read(index: int) -> None:
+            first = max(start, self._starts[index])
+            part = found[first - start : self._starts[index + 1] - start]
+            self._fill(part, index, first - self._starts[index], bookmarks.pop(index, None))
 
         with thread_team():
-            parts = share_out(read, wanted)
-        return read_batches([batch for part in parts for batch in part], Reading("X", True, start), 2)
+            share_out(read, range(bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop)))
+        return found
 
-    def _read(self, index: int, start: int, stop: int, bookmark: _Bookmark | None) -> list[np.ndarray]:
-        """The rows from `start` to `stop` of a row group, as batches."""
+    def _fill(self, rows: np.ndarray, index: int, start: int, bookmark: _Bookmark | None) -> None:
+        """Fill `rows` with those of a row group, from its row `start` on."""
         group = self._groups[index]
-        stop = min(stop, group.n_rows)
+        stop = start + len(rows)
         if bookmark is None or bookmark.position > start:
             batches = self._decode(group, max(1, _BATCH_VALUES // self._width), self._width)
             bookmark = _Bookmark(0, next(batches), batches)
         position, batch, batches = bookmark
-        found = []
         while True:
-            if position + len(batch) > start:
-                found.append(batch[max(start - position, 0) : stop - position])
+            wanted = batch[max(start - position, 0) : stop - position]
+            check_conversion(wanted, self.dtype, Reading(str(group.path)))
+            rows[max(position - start, 0) :][: len(wanted)] = wanted
             if position + len(batch) >= stop:
                 break
             position += len(batch)
             batch = next(batches)
         if stop < group.n_rows:
             self._bookmarks[index] = _Bookmark(position, batch, batches)
-        return found
 
     def _decode(self, group: _RowGroup, batch_rows: int, width: int | None) -> Iterator[np.ndarray]:
         reading = Reading(str(group.path), first_row=group.first_row)
