@@ -15,6 +15,8 @@ CACHE = Path(os.environ.get("XCLUST_BENCH_CACHE", Path.home() / ".cache" / "xclu
 MODEL = os.environ.get("XCLUST_BENCH_MODEL", "sentence-transformers/all-MiniLM-L6-v2")
 NOISE = 0.005  # Added to each coordinate of a repeated row: a tenth of an embedding's length in all.
 _LEAST_TOKENS = 15  # in a line, on average
+_SHORTEST_TEXT = 40  # characters
+_LONGEST_TEXT = 1000
 
 
 def _distinct_lines() -> Iterator[str]:
@@ -74,6 +76,34 @@ def tokens(n_samples: int) -> np.ndarray:
         CACHE.mkdir(parents=True, exist_ok=True)
         np.save(path, rows / np.linalg.norm(rows, axis=1, keepdims=True))
     return np.load(path)
+
+
+def _docstrings(package: Path) -> list[str]:
+    texts = (file.read_text(encoding="utf-8", errors="ignore") for file in sorted(package.rglob("*.py")))
+    found = (" ".join(text.split()) for source in texts for text in source.split('"""')[1::2])
+    return list(dict.fromkeys(text[:_LONGEST_TEXT] for text in found if len(text) >= _SHORTEST_TEXT))
+
+
+def texts(n_samples: int, n_classes: int = 20) -> tuple[Any, np.ndarray]:
+    """TF-IDF of the docstrings of the installed packages that have most, as float64 CSR, and each row's package."""
+    from scipy import sparse
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    path = CACHE / f"tfidf-{n_samples}-{n_classes}.npz"
+    if not path.exists():
+        folders = sorted(folder for folder in Path(sysconfig.get_path("purelib")).iterdir() if folder.is_dir())
+        packages = sorted(map(_docstrings, folders), key=len, reverse=True)[:n_classes]
+        every = [text for package in packages for text in package]
+        if len(every) < n_samples:
+            raise SystemExit(f"The installed packages hold {len(every)} distinct docstrings, not {n_samples}.")
+        chosen = np.random.default_rng(0).choice(len(every), n_samples, replace=False)
+        X = TfidfVectorizer(max_features=40_000, stop_words="english").fit_transform([every[i] for i in chosen])
+        classes = np.repeat(np.arange(len(packages)), list(map(len, packages)))[chosen]
+        CACHE.mkdir(parents=True, exist_ok=True)
+        has_terms = np.diff(X.indptr) > 0
+        np.save(path.with_suffix(".npy"), classes[has_terms])
+        sparse.save_npz(path, X[has_terms], compressed=False)
+    return sparse.load_npz(path), np.load(path.with_suffix(".npy"))
 
 
 def pixels() -> np.ndarray:
