@@ -1,7 +1,7 @@
 """The fixtures that run a test on several backends.
 
-`backend` is each one that is quick, `kernel_backend` each that runs Triton's kernels on tensors, and `gpu` each on a
-GPU. With `--stand-ins` the GPUs are those of `tests.stand_ins`, and only the tests that use one are run.
+`backend` is each one that is quick, `kernel_backend` each that runs Triton's kernels on tensors, `gpu` each on a GPU,
+and `portable_gpu` those without kernels. `--stand-ins` supplies GPUs, and runs only the tests that use one.
 """
 
 import os
@@ -43,6 +43,7 @@ def pytest_generate_tests(metafunc):
         "backend": [backend for backend in backends if backend.name != "interpreter"],
         "kernel_backend": [backend for backend in backends if backend.fused_kernels and backend.module == "torch"],
         "gpu": [backend for backend in backends if backend.is_gpu],
+        "portable_gpu": [backend for backend in backends if backend.is_gpu and not backend.fused_kernels],
     }
     if metafunc.config.option.stand_ins and not metafunc.config.option.backends:  # interpreted kernels are slow
         chosen["backend"] = [backend for backend in backends if not backend.fused_kernels]
@@ -52,11 +53,13 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
+    has_gpu = any(backend.is_gpu for backend in config.backends)
+
     def is_wanted(item):
-        fixtures = set(item.fixturenames)
+        needs_gpu = not {"gpu", "portable_gpu"}.isdisjoint(item.fixturenames)
         if config.option.stand_ins:
-            return bool(fixtures & {"backend", "gpu", "ledger"})
-        return "ledger" not in fixtures and ("gpu" not in fixtures or any(each.is_gpu for each in config.backends))
+            return needs_gpu or not {"backend", "ledger"}.isdisjoint(item.fixturenames)
+        return "ledger" not in item.fixturenames and (has_gpu or not needs_gpu)
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
@@ -89,6 +92,12 @@ def kernel_backend(request, monkeypatch, caplog):
 
 @pytest.fixture
 def gpu(request, monkeypatch):
+    with _using(request.param, monkeypatch) as backend:
+        yield backend
+
+
+@pytest.fixture
+def portable_gpu(request, monkeypatch):
     with _using(request.param, monkeypatch) as backend:
         yield backend
 

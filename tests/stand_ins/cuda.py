@@ -181,6 +181,8 @@ class _Operators(TorchDispatchMode):
         dtype = inputs[0].dtype if inputs else None
         if name in _LACKING.get(dtype, ()) or (name in _PRODUCTS and not dtype.is_floating_point):
             raise NotImplementedError(f'"{name}_cuda" not implemented for {dtype}')
+        if name in _PRODUCTS and dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32":
+            args = (*args[:-2], *map(_in_tf32, args[-2:]))
         result = operator(*args, **kwargs)
         if name == "sort" and not kwargs.get("stable"):  # the host's sort is always stable; CUDA's need not be
             result = _with_ties_reversed(operator, args, kwargs)
@@ -188,6 +190,10 @@ class _Operators(TorchDispatchMode):
             ledger.add(unrepeatable=1)
         ledger.add(**_costs(name, args, inputs, _tensors(result)))
         return result
+
+
+def _in_tf32(factor):
+    return (factor.view(torch.int32) & -(2**13)).view(torch.float32)
 
 
 def _with_ties_reversed(operator, args, kwargs):

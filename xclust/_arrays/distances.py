@@ -6,16 +6,32 @@ from typing import Any
 import numpy as np
 
 from xclust._arrays.libraries import Array, namespace
-from xclust._arrays.ops import as_float64, cast, matmul, nonzero, ordered_squared_norms, put_cells, squared_norms, take
+from xclust._arrays.ops import (
+    TF32_TERMS,
+    as_float64,
+    cast,
+    matmul,
+    nonzero,
+    ordered_squared_norms,
+    put_cells,
+    rounds_products,
+    squared_norms,
+    take,
+)
+from xclust._arrays.rounding import FLOAT32_CANCELLED, FLOAT32_ROUNDING, FLOAT64_CANCELLED, FLOAT64_ROUNDING
 from xclust._arrays.tiles import few_values, map_rows
 
 
 def product_error(n_features: int, dtype: Any, xp: Any) -> float:
     """An alpha such that |x|^2 + |y|^2 - 2 x.y is computed to within alpha * (|x|^2 + |y|^2).
 
-    The product takes n_features roundings; the rest covers those of the inputs, the norms and the additions.
+    The product takes n_features roundings; 16 more cover those of the inputs, the norms and the additions. In TF32 each
+    term of a tensor core's sum may lose four roundings, and splitting the factors costs under 16 more.
     """
-    return (n_features + 16) * (2.0**-53 if dtype == xp.float64 else 2.0**-24)
+    if dtype == xp.float64:
+        return (n_features + 16) * FLOAT64_ROUNDING
+    in_tf32 = 3 * min(n_features, TF32_TERMS) + 16 if rounds_products(xp, is_gpu=True) else 0
+    return (n_features + 16 + in_tf32) * FLOAT32_ROUNDING
 
 
 def expanded_squares(a: Array, b: Array, a_norms: Array, b_norms: Array) -> Array:
@@ -45,7 +61,7 @@ def squared_distances(a: Array, b: Array, b_norms: Array | None = None) -> Array
     def multiply(a: Array, b: Array, b_norms: Array | None = None) -> tuple[Array, Array]:
         a_norms = squared_norms(a)
         table = expanded_squares(a, b, a_norms, squared_norms(b) if b_norms is None else b_norms)
-        return table, table < (2.0**-18 if is_float64 else 2.0**-9) * a_norms[..., None]
+        return table, table < (FLOAT64_CANCELLED if is_float64 else FLOAT32_CANCELLED) * a_norms[..., None]
 
     table, is_close = multiply(a, b, b_norms)
     close = nonzero(is_close)

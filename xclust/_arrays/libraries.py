@@ -4,7 +4,7 @@ import importlib
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -74,12 +74,23 @@ def in_standard_type(array: np.ndarray) -> np.ndarray:
 
 def is_low_precision(array: Array) -> bool:
     """Whether it holds floats of 32 bits or fewer."""
+    if is_extension_type(array.dtype):
+        return True
     xp = namespace(array)
     return bool(xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits < 64)
 
 
 def on_gpu(array: Array) -> bool:
+    """Whether it is a CUDA tensor or a CuPy array."""
     return bool(getattr(array, "is_cuda", False)) or is_cupy_array(array)
+
+
+def stays_on_gpu(array: Array) -> bool:
+    """Whether it is computed on a GPU. Another library's array is, through PyTorch or CuPy, if it lies on just one."""
+    if isinstance(array, np.ndarray) or is_torch_array(array) or is_cupy_array(array):
+        return on_gpu(array)
+    is_spread = is_jax_array(array) and len(array.devices()) > 1
+    return not is_spread and array.__dlpack_device__()[0] == _DLPACK_CUDA and cuda_library() is not None
 
 
 def to_host(array: Array) -> np.ndarray:
@@ -89,7 +100,7 @@ def to_host(array: Array) -> np.ndarray:
     if is_torch_array(array):
         return (array.float() if array.dtype == sys.modules["torch"].bfloat16 else array).numpy(force=True)
     if is_cupy_array(array):
-        return array.get()
+        return in_standard_type(array.get())
     if is_jax_array(array):  # DLPack takes neither bfloat16 nor an array that is spread over several devices
         return in_standard_type(np.asarray(array))
     xp = namespace(array)
@@ -138,10 +149,7 @@ def runnable(array: Array) -> Array:
     place = Place.of(array)
     if place.has_64_bits and _can_assign(place.xp):
         return array
-    is_spread = is_jax_array(array) and len(array.devices()) > 1
-    if not is_spread and array.__dlpack_device__()[0] == _DLPACK_CUDA and (library := cuda_library()) is not None:
-        return library.from_dlpack(array)
-    return to_host(array)
+    return cuda_library().from_dlpack(array) if stays_on_gpu(array) else to_host(array)
 
 
 def cuda_library() -> Any:
@@ -165,7 +173,15 @@ def as_tensor(array: Array) -> Array:
     """A tensor or a CuPy array as a tensor, on the same memory unless its strides are negative."""
     if is_torch_array(array):
         return array.detach()
-    return sys.modules["torch"].from_dlpack(array.copy() if min(array.strides, default=0) < 0 else array)
+    return sys.modules["torch"].from_dlpack(_with_positive_strides(array))
+
+
+def _with_positive_strides(array: Array) -> Array:
+    """Which PyTorch needs. CuPy would copy to the current device."""
+    if not is_cupy_array(array) or min(array.strides, default=0) >= 0:
+        return array
+    with array.device:
+        return array.copy()
 
 
 def row_major(array: Array) -> Array:
@@ -214,7 +230,7 @@ class Place:
         xp = self.xp
         if xp is np:
             return np.asarray(to_host(array), dtype)
-        if not self.has_64_bits:
+        if not self.has_64_bits and not (is_jax_array(array) and namespace(array) is xp):
             array = to_host(array)
             names = self._type_names()
             if array.dtype.name in _NARROWER and array.dtype.name not in names:
@@ -222,18 +238,21 @@ class Place:
                 if array.dtype.kind != "f" and not np.array_equal(narrow, array):
                     return array  # counts that would wrap around stay in NumPy
                 array = narrow
-        gpu_here = array_api_compat.is_cupy_namespace(xp) or getattr(self.device, "type", None) == "cuda"
         if is_torch_array(array):
             array = array.detach()
         if namespace(array) is not xp:
-            if gpu_here and on_gpu(array) and not dlpack_obstacle(array):
-                array = xp.from_dlpack(array.copy() if is_cupy_array(array) else array)
-            else:
-                array = to_host(array)
-                # torch takes neither negative strides nor read-only memory.
-                array = np.require(array, array.dtype.newbyteorder("="), ["C", "W"])
-        array = xp.asarray(array, device=self.device)
-        return array if dtype is None else xp.astype(array, dtype, copy=False)
+            array = self._convert(array)
+        with self.device if array_api_compat.is_cupy_namespace(xp) else nullcontext():
+            array = xp.asarray(array, device=self.device)
+            return array if dtype is None else xp.astype(array, dtype, copy=False)
+
+    def _convert(self, array: Array) -> Array:
+        """Another library's array in a form that this one takes: from GPU to GPU if possible, and else on the host."""
+        is_gpu = array_api_compat.is_cupy_namespace(self.xp) or getattr(self.device, "type", None) == "cuda"
+        if is_gpu and stays_on_gpu(array) and not dlpack_obstacle(array):
+            return self.xp.from_dlpack(_with_positive_strides(array))
+        array = to_host(array)
+        return np.require(array, array.dtype.newbyteorder("="), ["C", "W"])  # torch takes no other
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -268,6 +287,8 @@ def _can_assign(xp: Any) -> bool:
 
 def from_host(values: Any, like: Array) -> Array:
     """A small NumPy array or list, put beside `like`."""
+    if getattr(like, "is_cuda", False):  # a private copy, which the driver stages without waiting for queued work
+        return sys.modules["torch"].from_numpy(np.array(values, order="C", ndmin=1)).to(like.device, non_blocking=True)
     return namespace(like).asarray(np.ascontiguousarray(values), device=like.device)
 
 

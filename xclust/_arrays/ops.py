@@ -6,13 +6,15 @@ import sys
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from array_api_compat import is_cupy_array, is_torch_array
+from array_api_compat import is_cupy_array, is_cupy_namespace, is_torch_array, is_torch_namespace
 
-from xclust._arrays.libraries import Array, namespace
+from xclust._arrays.libraries import Array, namespace, on_gpu
+from xclust._arrays.tiles import slices
 
 Reduction: TypeAlias = Literal["sum", "min", "max"]
 NEUTRAL = {"sum": 0.0, "min": math.inf, "max": -math.inf}
 COMBINE = {"sum": "add", "min": "minimum", "max": "maximum"}
+TF32_TERMS = 128  # that tensor cores add at a time: they truncate, so a longer sum would drift
 
 
 def cast(array: Array, dtype: Any) -> Array:
@@ -56,9 +58,10 @@ def take(array: Array, index: Array | slice) -> Array:
     if isinstance(index, slice):
         return array[index, ...]
     if isinstance(array, np.ndarray):
-        return (
-            array.take(index, axis=0) if array.flags.c_contiguous and array.flags.aligned else array[index]
-        )  # `take` would copy it whole
+        is_plain = array.flags.c_contiguous and array.flags.aligned  # or `take` would copy it whole
+        return array.take(index, axis=0) if is_plain else array[index]
+    if is_torch_array(array) and not array.dtype.is_signed and array.itemsize > 1:  # CUDA indexes only signed ones
+        return array.view(getattr(sys.modules["torch"], f"int{8 * array.itemsize}"))[index].view(array.dtype)
     if is_torch_array(array) or is_cupy_array(array):
         return array[index]
     xp = namespace(array)
@@ -117,17 +120,47 @@ def kth_smallest(table: Array, k: int) -> Array:
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` to the precision of their type, even where the caller has allowed TF32 or bfloat16 products."""
-    if is_torch_array(a):
-        lossy = _torch_rounds_products(a)
-    else:
-        lossy = is_cupy_array(a) and os.environ.get("CUPY_TF32", "0") != "0"
-    return cast(as_float64(a) @ as_float64(b), a.dtype) if lossy else a @ b
+    xp = namespace(a)
+    if xp is np or a.dtype == xp.float64 or not rounds_products(xp, on_gpu(a)):
+        return a @ b
+    if not on_gpu(a):
+        return cast(as_float64(a) @ as_float64(b), a.dtype)
+    if b.ndim == 1:
+        return xp.sum(a * b, axis=-1)
+    if b.shape[-1] == 1:
+        return xp.sum(a * b.mT, axis=-1, keepdims=True)
+    if a.shape[-2] == 1:
+        return xp.sum(a.mT * b, axis=-2, keepdims=True)
+    return _in_tf32(a, b)
 
 
-def _torch_rounds_products(tensor: Array) -> bool:
+def _in_tf32(a: Array, b: Array) -> Array:
+    """Three products of parts that TF32 holds. One in float64 would take most cards 64 times as long as float32."""
+    a_high = _high_part(a)
+    b_high = _high_part(b)
+    product = (a - a_high) @ b_high
+    product += a_high @ (b - b_high)
+    for terms in slices(a.shape[-1], TF32_TERMS):
+        product += a_high[..., terms] @ b_high[..., terms, :]
+    return product
+
+
+def _high_part(values: Array) -> Array:
+    """Float32 values rounded to their leading 11 bits (Veltkamp's splitting)."""
+    scaled = values * (2**13 + 1)
+    return scaled - (scaled - values)
+
+
+def rounds_products(xp: Any, is_gpu: bool) -> bool:
+    """Whether the library may round the factors of a float32 product, on a GPU or on the host.
+
+    The settings belong to the whole process, so they are never written.
+    """
+    if not is_torch_namespace(xp):
+        return is_cupy_namespace(xp) and os.environ.get("CUPY_TF32", "0") != "0"
     torch = sys.modules["torch"]
     try:
-        backend = torch.backends.cuda if tensor.is_cuda else torch.backends.mkldnn
+        backend = torch.backends.cuda if is_gpu else torch.backends.mkldnn
         return backend.matmul.fp32_precision not in ("none", "ieee")
     except AttributeError:  # before PyTorch 2.9; since then this older getter may raise
         return bool(torch.get_float32_matmul_precision() != "highest")

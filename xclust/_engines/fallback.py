@@ -1,5 +1,6 @@
 """How an engine with kernels leaves work to the portable one."""
 
+import inspect
 import logging
 from collections.abc import Callable
 from functools import cache, wraps
@@ -28,9 +29,9 @@ def or_portable(method: Callable[Arguments, Result | None]) -> Callable[Argument
                 result = method(*args, **options)
             except KernelError as error:
                 warn_once(str(error))
-        return portable(*args[1:], **options) if result is None else result
+        return portable.__get__(engine)(*args[1:], **options) if result is None else result
 
-    portable: Callable[..., Result] = getattr(PortableEngine, method.__name__)
+    portable = inspect.getattr_static(PortableEngine, method.__name__)
     return primitive
 
 

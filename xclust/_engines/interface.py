@@ -121,7 +121,7 @@ class Block:
         """The rows at `index`, without a copy of their values."""
         row_means, scale = (None if vector is None else take(vector, index) for vector in (self.row_means, self.scale))
         picks = index if self.picks is None else take(self.picks, index)
-        norms = take(self.norms, index)
+        norms = None if self.norms is None else take(self.norms, index)
         return replace(self, picks=picks, row_means=row_means, scale=scale, norms=norms, share=1.0, findings=Memo())
 
 
@@ -206,6 +206,10 @@ class Engine(ABC):
 
         These are estimates, good to 2% of the weighted caps at worst and usually far better.
         """
+
+    @abstractmethod
+    def distances(self, block: Block, centers: Centers, dtype: Any, squared: bool = False) -> Array:
+        """The table of Euclidean distances, of shape (rows, centres), each good to 1e-5 even in a float32 block."""
 
     # The nearest centres or rows.
 

@@ -18,6 +18,7 @@ from xclust._arrays.libraries import (
     is_sparse,
     on_gpu,
     row_major,
+    stays_on_gpu,
     unpacked,
 )
 from xclust._data.layout import Layout
@@ -85,7 +86,7 @@ def _needs_streaming(X: Any) -> bool:
     if is_sparse(X):
         check_scipy(X, "X")
         check_width(X.shape, "X")
-    elif not is_array(X) or not (_is_mapped(X) or is_extension_type(X.dtype)):
+    elif not is_array(X) or not (_is_mapped(X) or is_extension_type(X.dtype)) or stays_on_gpu(X):
         return False
     check_matrix_shape(X.shape)
     return _is_mapped(X) or not fits_whole(math.prod(X.shape) * max(X.dtype.itemsize, 4), _HOST_ARRAY)

@@ -8,7 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from xclust._arrays.libraries import HOST, Array, Place, as_numpy, is_array, is_sparse, namespace, runnable
+from xclust._arrays.libraries import (
+    HOST,
+    Array,
+    Place,
+    as_numpy,
+    is_array,
+    is_sparse,
+    namespace,
+    runnable,
+    stays_on_gpu,
+)
 from xclust._data.sources.checks import EXACT_IN_FLOAT64, Reading, check_digits, is_missing
 from xclust._data.sources.sparse import to_dense
 
@@ -26,9 +36,11 @@ def holds_vectors(values: np.ndarray) -> bool:
 
 
 def combine(parts: Sequence[Array], how: str) -> Array:
-    """`stack` or `concat` arrays in their own library, or in NumPy if they do not share one."""
+    """`stack` or `concat` arrays on the first GPU among them, or else in their own library if they share one."""
     if any(isinstance(part, np.ma.MaskedArray) for part in parts):
         return getattr(np.ma, "concatenate" if how == "concat" else how)([as_numpy(part) for part in parts])
+    if (first := next(filter(stays_on_gpu, parts), None)) is not None:
+        return _combine_on_gpu(parts, how, Place.of(first))
     home = Place.of(parts[0])
     if any(Place.of(part) != home for part in parts):
         home = HOST
@@ -36,6 +48,17 @@ def combine(parts: Sequence[Array], how: str) -> Array:
         return home.adopt(getattr(np, how)([as_numpy(part) for part in parts]))
     parts = [runnable(part) for part in parts]
     return home.adopt(getattr(namespace(parts[0]), how)(parts))
+
+
+def _combine_on_gpu(parts: Sequence[Array], how: str, place: Place) -> Array:
+    """Different types are promoted as NumPy does it, which keeps more digits than PyTorch."""
+    examples = {str(part.dtype): part for part in parts}.values()
+    with place.active():
+        dtype = None
+        if len(examples) > 1:
+            common = np.result_type(*(as_numpy(part[None, ...][:0, ...]).dtype for part in examples))
+            dtype = place.adopt(np.empty(0, common)).dtype
+        return getattr(place.xp, how)([place.adopt(part, dtype) for part in parts])
 
 
 def stack_rows(rows: Sequence[Any], reading: Reading) -> Array:

@@ -1,7 +1,7 @@
 """The engine in the Array API standard alone. It defines the answers, and the others fall back to it."""
 
 from xclust._engines.interface import Engine
-from xclust._engines.portable import batches, nearest, neighbors, pairs, screen, sums, tally
+from xclust._engines.portable import batches, distances, nearest, neighbors, pairs, screen, sums, tally
 
 
 class PortableEngine(Engine):
@@ -9,6 +9,7 @@ class PortableEngine(Engine):
 
     squared_residuals = staticmethod(sums.squared_residuals)
     square_floors = staticmethod(screen.square_floors)
+    distances = staticmethod(distances.distances)
     nearest_among = staticmethod(nearest.nearest_among)
     nearest_in_batch = staticmethod(batches.nearest_in_batch)
     nearest_few = staticmethod(nearest.nearest_few)

@@ -4,12 +4,11 @@ from itertools import product
 
 import numpy as np
 
-from xclust._arrays.distances import paired_squares
 from xclust._arrays.libraries import Array, from_host
 from xclust._arrays.ops import arange, cast, flat, kth_smallest, nonzero, take
 from xclust._arrays.tiles import join, map_tiles, row_tiles
 from xclust._engines.interface import Block, Centers
-from xclust._engines.portable.screen import rank_cells, screen_for
+from xclust._engines.portable.screen import paired_residuals, rank_cells, screen_for
 
 
 def nearest_in_batch(block: Block, centers: Centers, n_problems: int, problems: np.ndarray, count: int) -> Array:
@@ -31,7 +30,7 @@ def nearest_in_batch(block: Block, centers: Centers, n_problems: int, problems: 
         index = flat(index)
         places = cells // k
         labels = take(index, places) // n * k + cells % k
-        squares = paired_squares(stored.read(index, xp.float64), places, points, labels)
+        squares = paired_residuals(stored, index, places, points, labels)
         return take(labels, rank_cells(cells, squares, index.shape[0], k, count, block.tie_gap))
 
     # A tile holds several whole problems, or a span of one.

@@ -4,14 +4,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from xclust._arrays.distances import paired_squares, product_error
+from xclust._arrays.distances import product_error
 from xclust._arrays.libraries import Array, namespace
 from xclust._arrays.ops import arange, as_float64, at_least, flat, full, kth_smallest, nonzero, take
+from xclust._arrays.rounding import underflow
 from xclust._arrays.tiles import join, map_tiles, slices, tile_bytes
 from xclust._engines.boxes import Boxes, Neighbors, Search, by_node
 from xclust._engines.distance_table import add_columns, by_differences
 from xclust._engines.interface import Block
-from xclust._engines.portable.screen import square_floors
+from xclust._engines.portable.screen import paired_residuals, square_floors
 
 _RECHECK_COST = 32  # of a distance by differences, in cells of a float64 product
 
@@ -69,7 +70,7 @@ class _Ranking:
             cells = self._screen(block, rows, floors)
             if block.itemsize == 4 and cells.shape[0] > self.points.shape[0] * (self.count + width / _RECHECK_COST):
                 cells = self._screen(replace(block, dtype=xp.float64), rows, floors)
-            squares = paired_squares(self.points, cells // width, block.unshifted.read(rows, xp.float64), cells % width)
+            squares = paired_residuals(block.unshifted, rows, cells % width, self.points, cells // width)
             found = xp.maximum(squares, take(flat(floors), cells))
         else:
             table = xp.maximum(self._measure(rows), floors)
@@ -91,9 +92,9 @@ class _Ranking:
         others = block.subset(rows)
         lower = as_float64(square_floors(others, slice(0, len(others)), block.read(self.queries, xp.float64)))
         error = 3 * product_error(block.n_features, block.dtype, xp)
-        underflow = 2**20 * float(xp.finfo(block.dtype).smallest_normal)
-        upper = lower + (error * take(block.norms, self.queries)[:, None] + (error * others.norms + underflow))
-        return self._contenders(xp.maximum(lower - underflow, floors), xp.maximum(upper, floors), rows)
+        lost = underflow(block.dtype, xp)
+        upper = lower + (error * take(block.norms, self.queries)[:, None] + (error * others.norms + lost))
+        return self._contenders(xp.maximum(lower - lost, floors), xp.maximum(upper, floors), rows)
 
     def _contenders(self, lower: Array, upper: Array, rows: Array) -> Array:
         """The cells that may earn a place, given tables of bounds on their distances."""

@@ -8,13 +8,16 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from xclust._arrays.distances import paired_squares, product_error
 from xclust._arrays.libraries import Array, namespace
 from xclust._arrays.ops import arange, cast, full, matmul, nonzero, put, put_cells, squared_norms, take
+from xclust._arrays.rounding import MARGIN, underflow
 from xclust._arrays.tiles import map_rows
-from xclust._engines.interface import MARGIN, Block, Centers, Nearest
+from xclust._engines.interface import Block, Centers, Nearest
 
-_MOST_BALLOTS = 2**23  # float32 counts to twice this
+_MOST_TAGS = 2**20  # a float32 product counts to twice this, in TF32 too
 
 
 class Screen(NamedTuple):
@@ -22,23 +25,21 @@ class Screen(NamedTuple):
 
     directions: Array  # -2 c
     terms: Array  # (1 - error) (|c|^2 + offset)
-    ballots: Array  # k + j in float32, so that a sum under 2 k names one centre
+    tags: Array  # k + j in float32, so that a sum under 2 k names one centre
     k: int
     error: float
 
     @classmethod
     def of(cls, centers: Array, offsets: Array | None, dtype: Any) -> "Screen":
         xp = namespace(centers)
-        (k, width) = centers.shape
+        k, width = centers.shape
         error = product_error(width, dtype, xp)
         terms = squared_norms(centers) if offsets is None else squared_norms(centers) + offsets
-        ballots = cast(k + arange(k, centers), xp.float32 if k < _MOST_BALLOTS else xp.float64)
-        return cls(cast(-2 * centers, dtype), cast((1 - error) * terms, dtype), ballots, k, error)
+        tags = cast(k + arange(k, centers), xp.float32 if k < _MOST_TAGS else xp.float64)
+        return cls(cast(-2 * centers, dtype), cast((1 - error) * terms, dtype), tags, k, error)
 
     def among(self, lists: Array) -> "Screen":
-        return Screen(
-            take(self.directions, lists), take(self.terms, lists), take(self.ballots, lists), self.k, self.error
-        )
+        return Screen(take(self.directions, lists), take(self.terms, lists), take(self.tags, lists), self.k, self.error)
 
     def scores(self, rows: Array, exclude: Array | None = None) -> Array:
         """Of shape (..., centres, rows), so that comparing centres runs along whole vectors."""
@@ -51,7 +52,7 @@ class Screen(NamedTuple):
 
     def upper_bounds(self, scores: Array, norms: Array) -> Array:
         """From d^2 <= lower + 2 error (|x|^2 + |c|^2) and |c|^2 <= 2 |x|^2 + 2 d^2, with a floor for underflow."""
-        floor = 2**20 * float(namespace(scores).finfo(scores.dtype).smallest_normal)
+        floor = underflow(scores.dtype, namespace(scores))
         return (scores + (1 + 5 * self.error) * norms) / (1 - 4 * self.error) + floor
 
     def contenders(self, scores: Array, upper: Array, norms: Array) -> Array:
@@ -61,22 +62,23 @@ class Screen(NamedTuple):
         """Each row's only contender, or a negative number. One product counts the contenders and names them."""
         xp = namespace(scores)
         upper = self.upper_bounds(xp.min(scores, axis=-2), norms)
-        tally = matmul(self.ballots[..., None, :], cast(self.contenders(scores, upper, norms), self.ballots.dtype))
+        tally = matmul(self.tags[..., None, :], cast(self.contenders(scores, upper, norms), self.tags.dtype))
         labels = cast(tally[..., 0, :], xp.int64) - self.k
         return Nearest(xp.where(labels < self.k, labels, -1), MARGIN * xp.sqrt(upper))
 
 
 @dataclass
 class _Screens:
-    by_type: dict[Any, Screen] = field(default_factory=dict)
+    by_error: dict[float, Screen] = field(default_factory=dict)
 
 
 def screen_for(centers: Centers, offsets: Array | None, dtype: Any) -> Screen:
     """Without offsets it stays with the centres, so that a model's next call finds it ready."""
-    screens = centers.copies[_Screens].by_type if offsets is None else {}
-    if dtype not in screens:
-        screens[dtype] = Screen.of(centers.values, offsets, dtype)
-    return screens[dtype]
+    screens = centers.copies[_Screens].by_error if offsets is None else {}
+    error = product_error(centers.values.shape[1], dtype, namespace(centers.values))  # which TF32 changes
+    if error not in screens:
+        screens[error] = Screen.of(centers.values, offsets, dtype)
+    return screens[error]
 
 
 def square_floors(block: Block, tile: slice, centers: Array) -> Array:
@@ -121,8 +123,16 @@ def exact_squares(block: Block, index: Array | slice, centers: Centers, offsets:
     """|x - centre|^2 + offset by float64 differences, for some cells of the table over (rows at `index`, centres)."""
     rows, points = centers.for_differences(block)
     labels = cells % len(centers)
-    squares = paired_squares(rows.read(index, block.xp.float64), cells // len(centers), points, labels)
+    squares = paired_residuals(rows, index, cells // len(centers), points, labels)
     return squares if offsets is None else squares + take(offsets, labels)
+
+
+def paired_residuals(block: Block, index: Array | slice, places: Array, points: Array, labels: Array) -> Array:
+    """The exact |x - points[label]|^2, for the x at some `places` among the rows at `index`."""
+    if isinstance(block.data, np.ndarray):  # which reads each row once, and rounds its sums as every other route does
+        return paired_squares(block.read(index, np.float64), places, points, labels)
+    rows = index.start + places if isinstance(index, slice) else take(index, places)
+    return block.engine.squared_residuals(block.subset(rows), points, labels)
 
 
 def first_least(squares: Array, axis: int, tie_gap: float) -> Array:
