@@ -8,16 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self, TypeAlias, TypeVar
 
-from xclust._arrays.libraries import Array
-from xclust._arrays.ops import nonzero, squared_norms
+import numpy as np
+
+from xclust._arrays.libraries import Array, from_host
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._engines.interface import Block, Centers
 from xclust._runtime.progress import steps
 from xclust.kmeans._lloyd import pruning
-from xclust.kmeans._lloyd.refill import move_to_empty, off_center_squares
-from xclust.kmeans._lloyd.top_rows import top_rows
-from xclust.kmeans._lloyd.update import Update, empty_weight, is_lopsided, mean_variance, update_centers
+from xclust.kmeans._lloyd.refill import refill
+from xclust.kmeans._lloyd.update import Summation, Update, empty_weight, mean_variances, update_centers
 
 AnyPartition = TypeVar("AnyPartition", bound="Partition")
 Observer: TypeAlias = Callable[[Shards, Array], None]  # sees an iteration's labels, and the centres updated from them
@@ -107,83 +107,105 @@ class Partition(ABC):
 
 @dataclass(eq=False, kw_only=True)
 class NearestPartition(Partition):
-    """Each row belongs to its nearest centre."""
+    """Each row belongs to the nearest centre of its problem.
+
+    Each problem converges in its own time. It is then no longer reassigned, so its sums and centres stay as they are.
+    """
 
     assignments: Shards
-    settled_shift: float  # the total squared shift up to which the centres count as settled
-    is_refilled: bool = False  # the sums count some rows in other clusters than the assignments do
     _reassigned: Self | None = field(default=None, init=False)
+
+    # For each problem, on the host:
+    settled_shifts: np.ndarray  # the total squared shift up to which its centres count as settled
+    n_iter: np.ndarray
+    is_active: np.ndarray  # it took part in the last assignment
+    is_refilled: np.ndarray  # its sums count some rows in other clusters than the assignments do
 
     @classmethod
     def of(cls, rows: Rows, centers: Centers, tol: float) -> Self:
-        assignments, sums = rows.blocks.scan(_assign_block, rows.weights.values, centers)
-        settled_shift = tol * mean_variance(rows, sums) if tol else 0.0
-        return cls(rows=rows, centers=centers.values, sums=sums, assignments=assignments, settled_shift=settled_shift)
+        assignments, sums = rows.blocks.scan(_assign_block, rows.weights.values, centers, rows.n_problems)
+        is_active = np.ones(rows.n_problems, bool)
+        return cls(
+            rows=rows,
+            centers=centers.values,
+            sums=sums,
+            assignments=assignments,
+            settled_shifts=tol * mean_variances(rows, sums) if tol else np.zeros(rows.n_problems),
+            n_iter=np.ones(rows.n_problems, np.int64),
+            is_active=is_active,
+            is_refilled=~is_active,
+        )
 
     def labels(self) -> Shards:
         return self.assignments.map(pruning.Assignment.labels)
 
     def look_ahead(self) -> None:
-        self.rows.expect(self.reassign)
+        if self.rows.n_problems == 1:  # which of several go on depends on what the host reads
+            self.rows.expect(self.reassign)
 
     def refill(self) -> Self:
         rows = self.rows
-        if self.update().weights().min() >= empty_weight(rows):
+        weights = self.update().weights()
+        if weights.min() >= empty_weight(rows):
             return self
-        empty = nonzero(self.sums[:, -1] < empty_weight(rows))
-        labels = self.labels()
-        far = top_rows(rows, off_center_squares(rows, self.centers, labels), empty.shape[0], labels)
-        count = int(rows.xp.count_nonzero(far.keys))
-        if not count:
+        is_empty = (weights.reshape(rows.n_problems, -1) < empty_weight(rows)) & self.is_active[:, None]
+        if not is_empty.any():
             return self
-        return replace(self, sums=move_to_empty(rows, self.sums, far.first(count), empty[:count]), is_refilled=True)
+        sums, is_refilled = refill(rows, self.centers, self.labels(), self.sums, is_empty)
+        return replace(self, sums=sums, is_refilled=is_refilled) if is_refilled.any() else self
+
+    def is_unsettled(self) -> np.ndarray:
+        shifts = self.update().host_squared_shifts().reshape(self.rows.n_problems, -1).sum(axis=1)
+        return np.asarray(self.is_active & (self.is_refilled | (shifts > self.settled_shifts)))
 
     def has_converged(self) -> bool:
-        return not self.is_refilled and float(self.update().host_squared_shifts().sum()) <= self.settled_shift
+        return not np.count_nonzero(self.is_unsettled())
 
     def reassign(self) -> Self:
-        if self._reassigned is None:
-            rows = self.rows
-            update = self.update()
-            afresh = self.is_refilled or is_lopsided(self.rows)
-            step = Centers(update.centers), update.squared_shifts, afresh
-            assignments, found = rows.blocks.scan(_reassign_block, self.assignments, rows.weights.values, *step)
-            sums = found if afresh else self.sums + found
-            self._reassigned = replace(
-                self, centers=update.centers, sums=sums, assignments=assignments, is_refilled=False
-            )
+        if self._reassigned is not None:
+            return self._reassigned
+        rows = self.rows
+        update = self.update()
+        is_active = self.is_active if rows.n_problems == 1 else self.is_unsettled()
+        n_refilled = np.count_nonzero(self.is_refilled)
+        summation = Summation.of(rows, self.sums.shape[0], afresh=n_refilled == rows.n_problems)
+        step = pruning.Move(Centers(update.centers), update.squared_shifts, is_active)
+        assignments, parts = rows.blocks.scan(_reassign_block, self.assignments, rows.weights.values, step, summation)
+        sums = summation.total(self.sums, parts)
+        if n_refilled and not summation.afresh:
+            sums = self._with_refilled_afresh(sums, assignments.only().labels())
+        self._reassigned = replace(
+            self,
+            centers=update.centers,
+            sums=sums,
+            assignments=assignments,
+            n_iter=self.n_iter + is_active,
+            is_active=is_active,
+            is_refilled=np.zeros(rows.n_problems, bool),
+        )
         return self._reassigned
 
+    def _with_refilled_afresh(self, sums: Array, labels: Array) -> Array:
+        """Only the refilled problems of a batch: in the others, a new rounding would look like a shift."""
+        block, weights = self.rows.only()
+        afresh = block.engine.sum_by_label(block, labels, sums.shape[0], weights)
+        is_refilled = np.repeat(self.is_refilled, sums.shape[0] // self.rows.n_problems)
+        return block.xp.where(from_host(is_refilled, sums)[:, None], afresh, sums)
+
     def labels_for(self, centers: Centers) -> Shards:
-        return self.rows.blocks.map(_relabel_block, self.assignments, self.centers, centers)
+        return self.rows.blocks.map(pruning.relabel, self.assignments, self.centers, centers, self.rows.n_problems)
 
 
-def _assign_block(block: Block, weights: Array | None, centers: Centers) -> tuple[pruning.Assignment, Array]:
-    assignment = pruning.assign(block, centers)
+def _assign_block(
+    block: Block, weights: Array | None, centers: Centers, n_problems: int
+) -> tuple[pruning.Assignment, Array]:
+    assignment = pruning.assign(block, centers, n_problems)
     return assignment, block.engine.sum_by_label(block, assignment.labels(), len(centers), weights)
 
 
 def _reassign_block(
-    block: Block,
-    previous: pruning.Assignment,
-    weights: Array | None,
-    centers: Centers,
-    squared_shifts: Array,
-    afresh: bool,
+    block: Block, previous: pruning.Assignment, weights: Array | None, move: pruning.Move, summation: Summation
 ) -> tuple[pruning.Assignment, Array]:
-    """The new assignment, with the clusters' sums if `afresh` and otherwise the change in them."""
-    assignment = pruning.reassign(block, previous, centers, squared_shifts)
-    k = len(centers)
-    if afresh:
-        sums = block.engine.sum_by_label(block, assignment.labels(), k, weights)
-    else:
-        sources = previous.found.labels
-        targets = assignment.found.labels
-        sums = block.engine.sum_moves(block, assignment.tiles, sources, targets, k, weights)
-    return pruning.sort_if_due(block, assignment, centers.values), sums
-
-
-def _relabel_block(block: Block, previous: pruning.Assignment, before: Array, centers: Centers) -> Array:
-    if previous.tiles is None:  # and so no bounds, for which the shifts would be needed
-        return pruning.assign(block, centers).labels()
-    return pruning.reassign(block, previous, centers, squared_norms(centers.values - before)).labels()
+    assignment = pruning.reassign(block, previous, move)
+    sums = summation.of_block(block, weights, previous.found.labels, assignment.found.labels, assignment.tiles)
+    return pruning.sort_if_due(block, assignment, move.centers.values), sums

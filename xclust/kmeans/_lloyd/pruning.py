@@ -12,10 +12,14 @@ The slack of a centre that the tile uses is never positive, so those are always 
 import math
 from typing import NamedTuple
 
-from xclust._arrays.libraries import Array, memory_budget
-from xclust._arrays.ops import as_float64, at_least, cast, flat, full, put, take
+import numpy as np
+
+from xclust._arrays.libraries import Array, from_host, memory_budget
+from xclust._arrays.ops import as_float64, at_least, cast, flat, put, squared_norms, take
 from xclust._arrays.tiles import map_rows
 from xclust._engines.interface import MARGIN, TILE_ROWS, Block, Centers, Nearest
+from xclust.kmeans._lloyd.problems import by_problem, nearest_labels
+from xclust.kmeans._lloyd.update import in_row_order
 
 _SORT_AT = (2, 12, 36, 100)  # updates; sorting forgets the slack, which with many columns costs one unpruned pass
 _SORT_EVERY = 256  # beyond this many updates, the rounding of the bounds could outgrow their MARGIN
@@ -29,22 +33,46 @@ class Assignment(NamedTuple):
     slack: Array | None = None  # (n_tiles, k)
 
     def labels(self) -> Array:
-        if self.tiles is None:
-            return self.found.labels
-        return put(full(self.n_rows, 0, self.tiles), flat(self.tiles), flat(self.found.labels))
+        return in_row_order(self.found.labels, self.tiles, self.n_rows)
 
 
-def assign(block: Block, centers: Centers) -> Assignment:
+class Move(NamedTuple):
+    """Where the centres have gone."""
+
+    centers: Centers
+    squared_shifts: Array
+    is_active: np.ndarray  # for each problem, whether its rows are to follow
+
+
+def assign(block: Block, centers: Centers, n_problems: int) -> Assignment:
+    if n_problems > 1:  # whose search gives no bounds
+        return Assignment(Nearest(nearest_labels(block, centers, n_problems), None), len(block))
     return Assignment(block.engine.nearest(block, centers), len(block))
 
 
-def reassign(block: Block, previous: Assignment, centers: Centers, squared_shifts: Array) -> Assignment:
+def reassign(block: Block, previous: Assignment, move: Move) -> Assignment:
     """The nearest centres after they moved, in the same order of rows."""
+    if previous.tiles is not None:
+        return _reassign_tiles(block, previous, move.centers, move.squared_shifts)
+    n_problems = len(move.is_active)
+    if np.count_nonzero(move.is_active) == n_problems:
+        return assign(block, move.centers, n_problems)._replace(age=previous.age + 1)
+    active = np.flatnonzero(move.is_active)
+    found = by_problem(nearest_labels(block, move.centers, n_problems, active), len(active))
+    labels = by_problem(block.xp.asarray(previous.labels(), copy=True), n_problems)
+    return Assignment(Nearest(flat(put(labels, from_host(active, labels), found)), None), len(block))
+
+
+def relabel(block: Block, previous: Assignment, before: Array, centers: Centers, n_problems: int) -> Array:
+    """The labels alone, once the centres have moved from `before`."""
+    if previous.tiles is None:  # and so no bounds, for which the shifts would be needed
+        return nearest_labels(block, centers, n_problems)
+    return _reassign_tiles(block, previous, centers, squared_norms(centers.values - before)).labels()
+
+
+def _reassign_tiles(block: Block, previous: Assignment, centers: Centers, squared_shifts: Array) -> Assignment:
     xp = block.xp
-    (labels, upper) = previous.found
-    age = previous.age + 1
-    if previous.tiles is None:
-        return previous._replace(found=block.engine.nearest(block, centers), age=age)
+    labels, upper = previous.found
     shifts = cast(MARGIN * xp.sqrt(squared_shifts), upper.dtype)
     slack = previous.slack - shifts
     own_shifts = take(shifts, labels)
@@ -53,7 +81,7 @@ def reassign(block: Block, previous: Assignment, centers: Centers, squared_shift
     found, slack = block.engine.nearest_among(block, centers, previous.tiles, candidates, known, upper, slack)
     # Charge only what the own distances really grew by: with many columns, far less than their centres' shifts.
     slack -= xp.max(found.upper - (1 - 2.0**-22) * upper, axis=1)[:, None]
-    return previous._replace(found=found, slack=slack, age=age)
+    return previous._replace(found=found, slack=slack, age=previous.age + 1)
 
 
 def pruning_pays(block: Block, k: int) -> bool:
@@ -70,7 +98,8 @@ def sort_if_due(block: Block, assignment: Assignment, centers: Array) -> Assignm
     n = len(block)
     k = centers.shape[0]
     age = assignment.age
-    if not ((age in _SORT_AT or (age + 1) % _SORT_EVERY == 0) and pruning_pays(block, k)):
+    is_due = age in _SORT_AT or (age + 1) % _SORT_EVERY == 0
+    if not (is_due and assignment.found.upper is not None and pruning_pays(block, k)):
         return assignment
     n_tiles = -(-n // TILE_ROWS)
     if 5 * block.itemsize * n_tiles * k > max(64 * n, memory_budget(block.data) * block.share):  # five such tables

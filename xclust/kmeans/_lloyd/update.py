@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._arrays.libraries import Array, Delivery, to_host
-from xclust._arrays.ops import squared_norms
+from xclust._arrays.ops import flat, full, put, squared_norms
 from xclust._data.rows import Rows
+from xclust._engines.interface import Block
+from xclust.kmeans._lloyd.problems import by_problem, row_counts, total_squares, total_weights
 
 _SHORTEST_MEAN = 1e-12  # of unit rows; the direction of a shorter one is rounding error
 
@@ -55,10 +57,39 @@ def _directions(rows: Rows, means: Array) -> Array:
     return directions if origin is None else directions - origin
 
 
-def mean_variance(rows: Rows, sums: Array) -> float:
-    """The weighted variance, averaged over the columns. `sums` are those of any clusters that hold all rows."""
-    mean = rows.xp.sum(sums[:, :-1], axis=0) / rows.weights.total
-    return max(rows.total_square / rows.weights.total - float(squared_norms(mean)), 0.0) / rows.n_features
+def mean_variances(rows: Rows, sums: Array) -> np.ndarray:
+    """Each problem's weighted variance, averaged over the columns. `sums` are those of clusters that hold all rows."""
+    overall = rows.xp.sum(by_problem(sums, rows.n_problems), axis=1)
+    offsets = to_host(squared_norms(overall[:, :-1] / overall[:, -1:]))
+    return np.asarray(np.maximum(total_squares(rows) / total_weights(rows) - offsets, 0.0) / rows.n_features)
+
+
+class Summation(NamedTuple):
+    """How the clusters' sums follow new labels: by the rows that moved, which is quicker, or afresh from all rows."""
+
+    k: int
+    afresh: bool
+
+    @classmethod
+    def of(cls, rows: Rows, k: int, *, afresh: bool = False) -> "Summation":
+        return cls(k, afresh or is_lopsided(rows))
+
+    def of_block(
+        self, block: Block, weights: Array | None, before: Array, after: Array, order: Array | None = None
+    ) -> Array:
+        """A block's part of what `total` needs. With `order`, the labels are those of the rows in that order."""
+        if not self.afresh:
+            return block.engine.sum_moves(block, order, before, after, self.k, weights)
+        return block.engine.sum_by_label(block, in_row_order(after, order, len(block)), self.k, weights)
+
+    def total(self, previous: Array, parts: Array) -> Array:
+        """The new sums, from the previous ones and the blocks' parts added up."""
+        return parts if self.afresh else previous + parts
+
+
+def in_row_order(values: Array, order: Array | None, n_rows: int) -> Array:
+    """A value for each row, from those of the rows at `order`, which may have any shape and repeat rows."""
+    return values if order is None else put(full(n_rows, 0, values), flat(order), flat(values))
 
 
 @dataclass
@@ -67,27 +98,20 @@ class _Balance:
 
 
 def is_lopsided(rows: Rows) -> bool:
-    """Whether some rows are so heavy or so long that taking one out of a sum could erase the rest.
-
-    Sums are then made afresh at each step, and not from the rows that changed their cluster.
-    """
+    """Whether some rows of a problem are so heavy or so long that taking one out of a sum could erase the rest."""
     balance = rows.findings[_Balance]
-    weights = rows.weights
     if balance.is_lopsided is None:
-        some = np.concatenate(rows.norms.collect(typical_norms))
-        balance.is_lopsided = has_giants(some, rows.total_square, weights.total / weights.n_positive, weights.least)
+        norms = np.concatenate(rows.norms.collect(_some_norms, rows.n_problems), axis=1)
+        is_positive = norms > 0
+        mean_logs = np.log(np.where(is_positive, norms, 1)).sum(axis=1) / np.maximum(is_positive.sum(axis=1), 1)
+        mean_weights = total_weights(rows) / row_counts(rows)
+        is_heavy = mean_weights > _HEAVY * rows.weights.least
+        is_long = total_squares(rows) > _LONG * np.exp(mean_logs) * mean_weights
+        balance.is_lopsided = bool((is_heavy | is_long).any())
     return balance.is_lopsided
 
 
-def typical_norms(norms: Array) -> np.ndarray:
-    """Evenly spaced squared lengths along the last axis, on the host."""
-    return to_host(norms[..., :: norms.shape[-1] // _TYPICAL_ROWS + 1])
-
-
-def has_giants(some_norms: np.ndarray, total_square: Array, mean_weight: Array, least_weight: float) -> bool:
-    """`is_lopsided`, for one problem or for any of several along a first axis."""
-    is_positive = some_norms > 0
-    mean_log = np.log(np.where(is_positive, some_norms, 1)).sum(axis=-1) / np.maximum(is_positive.sum(axis=-1), 1)
-    is_heavy = mean_weight > _HEAVY * least_weight
-    is_long = total_square > _LONG * np.exp(mean_log) * mean_weight
-    return bool(np.any(is_heavy | is_long))
+def _some_norms(norms: Array, n_problems: int) -> np.ndarray:
+    """Evenly spaced squared lengths of each problem, on the host."""
+    table = by_problem(norms, n_problems)
+    return to_host(table[:, :: table.shape[1] // _TYPICAL_ROWS + 1])
