@@ -29,25 +29,31 @@ def sample_rows(block: Block) -> Array:
 def offset_moments(points: Array) -> tuple[Array, Array]:
     """The mean and the variance of each column."""
     xp = namespace(points)
-    return xp.mean(points, axis=0), xp.var(points, axis=0)
+    return xp.mean(points, axis=-2), xp.var(points, axis=-2)
 
 
 def choose_origin(points: Array, moments: np.ndarray, offset_ratio: float, in_float32: bool) -> Origin | None:
+    """`choose_origins` for a single set of points."""
+    point = choose_origins(points, moments, offset_ratio, in_float32)
+    return None if point is None else Origin(from_host(point, points), float(point @ point))
+
+
+def choose_origins(points: Array, moments: np.ndarray, offset_ratio: float, in_float32: bool) -> np.ndarray | None:
     """The mean of the points, if its squared length exceeds `offset_ratio` times their variance.
 
     `moments` are their `offset_moments`, joined on the host. With `in_float32` the mean is rounded, so that it can be
-    subtracted from float32 rows in one rounding.
+    subtracted from float32 rows in one rounding. In a stack of such sets, those that need no origin get zeros.
     """
-    mean, variances = moments.reshape(2, -1)
-    if not mean @ mean > offset_ratio * variances.sum():
+    mean, variances = moments.reshape(2, *points.shape[:-2], points.shape[-1])
+    has_offset = np.vecdot(mean, mean) > offset_ratio * variances.sum(axis=-1)
+    if not has_offset.any():
         return None
     if in_float32:
-        point = _rounded(mean, variances).astype(np.float32).astype(np.float64)
+        origins = _rounded(mean, variances).astype(np.float32).astype(np.float64)
     else:
-        first = points[0, :]
-        mean = to_host(first + namespace(points).mean(points - first, axis=0))  # exact in a constant column
-        point = _rounded(mean, variances)
-    return Origin(from_host(point, points), float(point @ point))
+        offsets = namespace(points).mean(points - points[..., :1, :], axis=-2)
+        origins = _rounded(to_host(points[..., 0, :] + offsets), variances)  # exact in a constant column
+    return np.where(has_offset[..., None], origins, 0.0)
 
 
 def _rounded(mean: np.ndarray, variances: np.ndarray) -> np.ndarray:

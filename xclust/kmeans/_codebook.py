@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from xclust._arrays.distances import distances
-from xclust._arrays.libraries import Array, Place
-from xclust._arrays.ops import cast, squared_norms
+import numpy as np
+
+from xclust._arrays.distances import squared_distances
+from xclust._arrays.libraries import Array, Place, from_host
+from xclust._arrays.ops import squared_norms
 from xclust._arrays.snapshot import Snapshot
 from xclust._arrays.tiles import map_rows
 from xclust._data.arguments import check_count
@@ -20,7 +22,8 @@ from xclust._engines.choice import Job
 from xclust._engines.interface import Centers
 from xclust._runtime.progress import progress_bar, steps
 from xclust.kmeans._lloyd.objective import label_rows
-from xclust.kmeans._lloyd.units import check_centers, import_centers, inertia, read_centers
+from xclust.kmeans._lloyd.problems import by_problem, merged, nearest_labels, numbered_through, ranked_labels
+from xclust.kmeans._lloyd.units import as_distances, check_centers, import_centers, inertia, read_centers
 
 _CELL_BYTES = 32  # a float64 distance and its temporaries, which should stay in the cache together
 
@@ -54,23 +57,23 @@ class Codebook:
 
     def predict(self, X: Any) -> Array:
         source = self._open(X)
-        return source.layout.export(self._map(source, _labels, for_nearest=True))
+        return source.layout.export(self._map(source, row_labels, for_nearest=True))
 
     def transform(self, X: Any) -> Array:
         source = self._open(X)
-        return source.layout.export(self._map(source, _distances))
+        return source.layout.export(self._map(source, row_distances))
 
     def nearest(self, X: Any, n: int) -> Neighbors:
         if check_count("n", n) > (k := self.centers.shape[0]):
             raise ValueError(f"n is {n}, but {self.owner} has only {k} centres.")
         source = self._open(X)
-        found = self._map(source, partial(_neighbors, int(n)), for_nearest=n == 1, n_ranked=int(n) if n > 1 else 0)
+        found = self._map(source, partial(row_neighbors, int(n)), for_nearest=n == 1, n_ranked=int(n) if n > 1 else 0)
         export = source.layout.export
         return Neighbors(export(found.map(lambda part: part.distances)), export(found.map(lambda part: part.labels)))
 
     def inertia(self, X: Any, sample_weight: Any) -> float:
         with progress_bar(self.owner), self.open(X, sample_weight) as (rows, centers):
-            return inertia(rows, label_rows(rows, centers)[1])
+            return float(inertia(rows, label_rows(rows, centers)[1]))
 
     @contextmanager
     def open(self, X: Any, sample_weight: Any, n_passes: int = 1) -> Iterator[tuple[Rows, Centers]]:
@@ -133,28 +136,35 @@ def _apply(
     return function(rows, Centers(centers.unshifted) if was_refused else centers)
 
 
-def _labels(rows: Rows, centers: Centers) -> Array:
-    return rows.engine.nearest(rows.blocks.only(), centers).labels
+def row_labels(rows: Rows, centers: Centers) -> Array:
+    """This and the next two take rows that lie in one block, and centres that are numbered through their problems."""
+    return nearest_labels(rows.blocks.only(), centers, rows.n_problems)
 
 
-def _neighbors(count: int, rows: Rows, centers: Centers) -> Neighbors:
-    engine = rows.engine
+def row_neighbors(count: int, rows: Rows, centers: Centers) -> Neighbors:
     block = rows.blocks.only()
-    if count == 1:  # for which every engine has a kernel
-        nearest = engine.nearest(block, centers).labels
-        labels = nearest[:, None]
-        squares = engine.squared_residuals(*centers.for_differences(block), nearest)[:, None]
-    else:
-        labels, squares = engine.nearest_few(block, centers, count)
-    return Neighbors(cast(squares / 2 if rows.is_unit else rows.xp.sqrt(squares), rows.result_dtype), labels)
+    if count > 1 and rows.n_problems == 1:
+        labels, squares = rows.engine.nearest_few(block, centers, count)
+        return Neighbors(as_distances(rows, squares), labels)
+    labels = row_labels(rows, centers)[:, None] if count == 1 else ranked_labels(block, centers, rows.n_problems, count)
+    stored, points = centers.for_differences(block)
+    squares = [rows.engine.squared_residuals(stored, points, labels[:, rank]) for rank in range(count)]
+    return Neighbors(as_distances(rows, rows.xp.stack(squares, axis=1)), labels)
 
 
-def _distances(rows: Rows, centers: Centers) -> Array:
+def row_distances(rows: Rows, centers: Centers) -> Array:
     block = rows.blocks.only()
-    norms = squared_norms(centers.values)
+    n_problems = rows.n_problems
+    n_rows = len(rows) // n_problems
+    points = by_problem(centers.values, n_problems)
+    norms = squared_norms(points)
 
     def measure(tile: slice) -> Array:
-        table = distances(block.read(tile, rows.xp.float64), centers.values, 2, norms)
-        return cast(table * table / 2 if rows.is_unit else table, rows.result_dtype)
+        index = tile
+        if n_problems > 1:
+            index = from_host(numbered_through(np.tile(np.r_[tile], (n_problems, 1)), n_rows), norms)
+        values = by_problem(block.read(index, rows.xp.float64), n_problems)
+        return as_distances(rows, squared_distances(values, points, norms))
 
-    return map_rows(measure, len(rows), _CELL_BYTES * (len(centers) + rows.n_features), norms, tracked=True)
+    row_bytes = _CELL_BYTES * (len(centers) + n_problems * rows.n_features)
+    return merged(map_rows(measure, n_rows, row_bytes, norms, axis=1, tracked=True))

@@ -12,7 +12,7 @@ from xclust._data.shards import Shards
 from xclust._engines.interface import Block, Centers
 from xclust.kmeans._base.model import Fit, Settings
 from xclust.kmeans._lloyd.loop import Partition, iterate
-from xclust.kmeans._lloyd.update import is_lopsided, mean_variance
+from xclust.kmeans._lloyd.update import Summation, mean_variances
 from xclust.kmeans._start.sampling import SampleSize, sample
 from xclust.kmeans._variants.allocation import Outcome, first_allocation, improve
 from xclust.kmeans._variants.transport import Limits
@@ -137,7 +137,7 @@ class BalancedPartition(Partition):
     def of(cls, rows: Rows, centers: Centers, tol: float, limits: Limits, prices: np.ndarray) -> Self:
         outcome = improve(rows, centers, limits, first_allocation(rows, centers, limits, prices))
         sums = rows.blocks.reduce(_sum_block, outcome.allocation.labels, len(centers))
-        settled_shift = tol * mean_variance(rows, sums)
+        settled_shift = tol * float(mean_variances(rows, sums)[0])
         return cls(
             rows=rows,
             centers=centers.values,
@@ -167,10 +167,9 @@ class BalancedPartition(Partition):
         centers = self.update().centers
         k = self.sums.shape[0]
         outcome = improve(rows, Centers(centers), self.limits, self.outcome.allocation)
-        if is_lopsided(rows):
-            sums = rows.blocks.reduce(_sum_block, outcome.allocation.labels, k)
-        else:
-            sums = self.sums + rows.blocks.reduce(_sum_moves, self.labels(), outcome.allocation.labels, k)
+        summation = Summation.of(rows, k)
+        parts = rows.blocks.reduce(summation.of_block, None, self.labels(), outcome.allocation.labels)
+        sums = summation.total(self.sums, parts)
         return replace(self, centers=centers, sums=sums, outcome=outcome)
 
     def labels_for(self, centers: Centers) -> Shards:
@@ -205,7 +204,3 @@ def _iterate_on_sample(drawn: Rows, centers: Centers, limits: Limits) -> tuple[A
 
 def _sum_block(block: Block, labels: Array, k: int) -> Array:
     return block.engine.sum_by_label(block, labels, k)
-
-
-def _sum_moves(block: Block, sources: Array, targets: Array, k: int) -> Array:
-    return block.engine.sum_moves(block, None, sources, targets, k, None)

@@ -7,23 +7,24 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from xclust._arrays.distances import distances
 from xclust._arrays.libraries import Array, Place, from_host, namespace, runnable, to_host
-from xclust._arrays.ops import arange, cast, count_labels, flat
-from xclust._arrays.tiles import map_rows
 from xclust._data.arguments import check_count, check_random_state
 from xclust._data.metrics import CENTROID_METRICS, check_metric
+from xclust._data.rows import Rows
+from xclust._data.shards import Shards
 from xclust._data.validation import as_numbers
 from xclust._engines.choice import Job
 from xclust._engines.interface import Centers
 from xclust._runtime.eager import eager
 from xclust._runtime.progress import progress_bar, stages, steps
 from xclust.kmeans._base.model import Settings, copy_centers
-from xclust.kmeans._codebook import Neighbors
-from xclust.kmeans._lloyd.loop import iterate
-from xclust.kmeans._variants import batch_start
-from xclust.kmeans._variants.batch import Batch, Problems, check_centers_by_problem, check_solvable, merge, read_stack
-from xclust.kmeans._variants.batch_partition import BatchPartition
+from xclust.kmeans._codebook import Neighbors, row_distances, row_labels, row_neighbors
+from xclust.kmeans._lloyd.loop import NearestPartition, iterate
+from xclust.kmeans._lloyd.objective import cluster_weights, measure
+from xclust.kmeans._lloyd.problems import by_problem
+from xclust.kmeans._lloyd.units import inertia
+from xclust.kmeans._start.start import refine_once, seed_centers
+from xclust.kmeans._variants.batch import Batch, Problems, check_centers_by_problem, check_solvable, read_stack
 from xclust.kmeans.estimator import KMeans
 
 _CENTER_AXES = "n_problems, n_clusters, n_features"
@@ -60,14 +61,14 @@ class BatchedKMeans(KMeans):
         An array of shape (n_clusters, n_features) starts every problem.
     n_init, max_iter, tol, metric, refine, random_state
         As in `KMeans`. Each problem keeps its own best run, and converges by its own variance.
-    keep_history : bool
-        Must be False. For one problem's history, fit a `KMeans` from the same start.
+    keep_history, verbose
+        Must be off. For one problem's history, fit a `KMeans` from the same start.
 
     Attributes
     ----------
     cluster_centers_ : array of shape (n_problems, n_clusters, n_features)
     labels_ : array of shape (n_problems, n_samples)
-        Always equal to ``predict(X)``.
+        Equal to ``predict(X)``, but -1 for a row of weight 0 that `predict` would refuse.
     inertia_, n_iter_, converged_ : arrays of shape (n_problems,)
     n_features_in_ : int
 
@@ -107,8 +108,9 @@ class BatchedKMeans(KMeans):
         """Cluster each problem. `sample_weight` has the shape (n_problems, n_samples), or (n_samples,) for all."""
         settings = self._settings()
         rng = check_random_state(self.random_state)
-        if self.keep_history:
-            raise ValueError("BatchedKMeans has no keep_history. Fit a KMeans to one problem, from the same start.")
+        for option in ("keep_history", "verbose"):
+            if getattr(self, option):
+                raise ValueError(f"BatchedKMeans has no {option}. Fit a KMeans to one problem, from the same start.")
         problems = Problems.of(X, sample_weight)
         given = None if settings.init else self._given_stack(problems, settings.k)
 
@@ -126,29 +128,31 @@ class BatchedKMeans(KMeans):
         self.n_features_in_ = int(fits.centers.shape[2])
         self._metric = settings.metric
         self.history_ = None
+        if problems.weights is not None and namespace(problems.weights).any(problems.weights == 0):
+            [self.labels_] = self._apply(_labels, problems._replace(places_absent=True))
         return self
 
     @eager
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row within its problem, of shape (n_problems, n_samples)."""
-        return self._apply(_labels, X)[0]
+        return self._apply(_labels, Problems.of(X))[0]
 
     @eager
     def nearest(self, X: Any, n: int = 1) -> Neighbors:
         """As `KMeans.nearest`, with arrays of shape (n_problems, n_samples, n)."""
         if check_count("n", n) > (k := self._fitted_stack().shape[1]):
             raise ValueError(f"n is {n}, but {type(self).__name__} has only {k} centres for each problem.")
-        return Neighbors(*self._apply(partial(_neighbors, int(n)), X, result_bytes=48 * int(n)))
+        return Neighbors(*self._apply(partial(_neighbors, int(n)), Problems.of(X), result_bytes=48 * int(n)))
 
     @eager
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre of its problem, of shape (n_problems, n_samples, n_clusters)."""
-        return self._apply(_distances, X, result_bytes=8 * self._fitted_stack().shape[1])[0]
+        return self._apply(_distances, Problems.of(X), result_bytes=8 * self._fitted_stack().shape[1])[0]
 
     @eager
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Minus the inertia of each problem."""
-        return self._apply(_scores, X, sample_weight)[0]
+        return self._apply(_scores, Problems.of(X, sample_weight))[0]
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Only "default" is accepted, since no DataFrame holds the three axes of `transform`."""
@@ -174,12 +178,10 @@ class BatchedKMeans(KMeans):
     def _apply(
         self,
         function: Callable[[Batch, Centers], tuple[Array, ...]],
-        X: Any,
-        sample_weight: Any = None,
+        problems: Problems,
         result_bytes: int = 0,
     ) -> list[Array]:
         centers = self._fitted_stack()
-        problems = Problems.of(X, sample_weight)
         for axis, what in (0, "problems"), (2, "features"):
             if (given := problems.stack.shape[axis]) != (expected := centers.shape[axis]):
                 raise ValueError(f"X has {given} {what}, but {type(self).__name__} is expecting {expected} {what}.")
@@ -217,26 +219,28 @@ def _by_parts(
 
 
 def _run(batch: Batch, start: Centers | None, settings: Settings, rng: np.random.Generator) -> _Fits:
-    xp = batch.rows.xp
-    k = settings.k
+    rows = batch.rows
     begin = stages(bool(settings.init), settings.refine, 8)
     begin(0)
-    if start is None and settings.init == "random":
-        start = Centers(batch_start.random_rows(batch, k, rng))
-    elif start is None:
-        start = Centers(batch_start.kmeans_plus_plus(batch, k, rng, quick=settings.refine))
+    if start is None:
+        start = Centers(seed_centers(rows, settings.k, str(settings.init), rng, quick=settings.refine))
     begin(1)
     if settings.refine:
-        start = Centers(batch_start.refine(batch, start.values, rng))
+        start = Centers(refine_once(rows, start.values, rng))
     begin(2)
-    partition, _ = iterate(BatchPartition.of(batch, start, settings.tol), settings.max_iter)
+    partition, _ = iterate(NearestPartition.of(rows, start, settings.tol), settings.max_iter)
     shown = batch.round_centers(partition.update().centers)
     stored = batch.import_centers(shown, "cluster_centers_")
-    labels = partition.labels_for(stored).only()
-    n_used = xp.count_nonzero(batch.split(count_labels(labels, len(stored))), axis=1)
-    n_iter = from_host(partition.n_iter, labels)
-    converged = from_host(~partition.is_unsettled(), labels)
-    return _Fits(shown, _own(batch, labels, stored), _inertia(batch, stored, labels), n_iter, converged, n_used)
+    labels = partition.labels_for(stored)
+    sizes = by_problem(cluster_weights(rows, labels, len(stored)), rows.n_problems)
+    return _Fits(
+        centers=shown,
+        labels=batch.export_labels(labels.only(), stored),
+        inertia=_inertias(rows, stored, labels),
+        n_iter=from_host(partition.n_iter, rows.like),
+        converged=from_host(~partition.is_unsettled(), rows.like),
+        n_used=rows.xp.count_nonzero(sizes, axis=1),
+    )
 
 
 def _warn_of_unused_clusters(fits: _Fits, k: int) -> None:
@@ -248,44 +252,23 @@ def _warn_of_unused_clusters(fits: _Fits, k: int) -> None:
         warnings.warn(f"{message} X may have too few distinct ones.", stacklevel=4)
 
 
-def _own(batch: Batch, labels: Array, centers: Centers) -> Array:
-    """Labels by row as each problem numbers them, with a first axis for the problems."""
-    labels = batch.split(labels)
-    k = len(centers) // batch.n_problems
-    return labels - batch.rows.xp.reshape(k * arange(batch.n_problems, labels), (-1,) + (1,) * (labels.ndim - 1))
-
-
-def _inertia(batch: Batch, centers: Centers, labels: Array) -> Array:
-    errors = batch.totals(batch.squares(centers.values, labels))
-    return errors / 2 if batch.rows.is_unit else errors
-
-
 def _labels(batch: Batch, centers: Centers) -> tuple[Array]:
-    return (_own(batch, flat(batch.nearest(centers)), centers),)
+    labels = batch.export_labels(row_labels(batch.rows, centers), centers)
+    return (labels if batch.is_replaced is None else batch.rows.xp.where(batch.is_replaced, -1, labels),)
+
+
+def _inertias(rows: Rows, centers: Centers, labels: Shards | None = None) -> Array:
+    return from_host(inertia(rows, measure(rows, centers, labels).errors), rows.like)
 
 
 def _scores(batch: Batch, centers: Centers) -> tuple[Array]:
-    return (-_inertia(batch, centers, batch.nearest(centers)),)
+    return (-_inertias(batch.rows, centers),)
 
 
 def _neighbors(count: int, batch: Batch, centers: Centers) -> Neighbors:
-    rows = batch.rows
-    xp = batch.rows.xp
-    labels = merge(batch.nearest(centers, count))
-    block, points = centers.for_differences(batch.block)
-    squares = xp.stack([rows.engine.squared_residuals(block, points, labels[:, rank]) for rank in range(count)], axis=1)
-    lengths = cast(squares / 2 if rows.is_unit else xp.sqrt(squares), rows.result_dtype)
-    return Neighbors(batch.split(lengths), _own(batch, labels, centers))
+    distances, labels = row_neighbors(count, batch.rows, centers)
+    return Neighbors(by_problem(distances, batch.rows.n_problems), batch.export_labels(labels, centers))
 
 
 def _distances(batch: Batch, centers: Centers) -> tuple[Array]:
-    rows = batch.rows
-    points = batch.split(centers.values)
-    firsts = batch.n_rows * arange(batch.n_problems, points)[:, None]
-
-    def measure(span: slice) -> Array:
-        index = firsts + span.start + arange(span.stop - span.start, firsts)
-        table = distances(batch.block.read(index, rows.xp.float64), points)
-        return cast(table * table / 2 if rows.is_unit else table, rows.result_dtype)
-
-    return (map_rows(measure, batch.n_rows, 8 * (len(centers) + batch.n_problems * rows.n_features), points, axis=1),)
+    return (by_problem(row_distances(batch.rows, centers), batch.rows.n_problems),)

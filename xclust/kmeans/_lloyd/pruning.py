@@ -84,14 +84,6 @@ def _reassign_tiles(block: Block, previous: Assignment, centers: Centers, square
     return previous._replace(found=found, slack=slack, age=previous.age + 1)
 
 
-def pruning_pays(block: Block, k: int) -> bool:
-    """Whether skipping centres can save more than keeping the bounds costs."""
-    thresholds = block.engine.thresholds
-    d = block.n_features
-    has_many_centers = k >= min(thresholds.pruning_centers, thresholds.pruning_centers_per_column * d)
-    return has_many_centers and len(block) * k * (d + thresholds.distance_overhead) >= thresholds.pruning_work
-
-
 def sort_if_due(block: Block, assignment: Assignment, centers: Array) -> Assignment:
     """Tile the rows anew: by label and then by distance, which gathers those that lie deep inside a cluster."""
     xp = block.xp
@@ -99,7 +91,7 @@ def sort_if_due(block: Block, assignment: Assignment, centers: Array) -> Assignm
     k = centers.shape[0]
     age = assignment.age
     is_due = age in _SORT_AT or (age + 1) % _SORT_EVERY == 0
-    if not (is_due and assignment.found.upper is not None and pruning_pays(block, k)):
+    if not (is_due and assignment.found.upper is not None and block.engine.thresholds.prunes(n, k, block.n_features)):
         return assignment
     n_tiles = -(-n // TILE_ROWS)
     if 5 * block.itemsize * n_tiles * k > max(64 * n, memory_budget(block.data) * block.share):  # five such tables

@@ -4,12 +4,11 @@ import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, namespace, to_host
 from xclust._arrays.ops import full, put, squared_norms, take
+from xclust._arrays.rounding import SQUARED_MEAN_ROUNDING
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._engines.interface import Block
 from xclust.kmeans._lloyd.top_rows import TopRows, top_rows
-
-_ON_CENTER = 2.0**-80  # a squared distance under this share of the centre's squared length is its rounding
 
 
 def refill(rows: Rows, centers: Array, labels: Shards, sums: Array, is_empty: np.ndarray) -> tuple[Array, np.ndarray]:
@@ -18,7 +17,8 @@ def refill(rows: Rows, centers: Array, labels: Shards, sums: Array, is_empty: np
     `is_empty` has the shape (n_problems, k). A row that lies on its centre stays.
     """
     n_empty = is_empty.sum(axis=1)
-    squares = rows.blocks.map(_off_center, labels, rows.weights.values, centers, rounding_squares(rows, centers))
+    lengths = full(centers.shape[0], 1, centers) if rows.is_unit else squared_norms(centers)
+    squares = rows.blocks.map(_off_center, labels, rows.weights.values, centers, SQUARED_MEAN_ROUNDING * lengths)
     far = top_rows(rows, squares, int(n_empty.max()), labels)
     is_leaving = (to_host(far.keys).reshape(len(n_empty), -1) > 0) & (np.arange(n_empty.max()) < n_empty[:, None])
     is_filled = is_empty & (is_empty.cumsum(axis=1) <= is_leaving.sum(axis=1, keepdims=True))
@@ -26,11 +26,6 @@ def refill(rows: Rows, centers: Array, labels: Shards, sums: Array, is_empty: np
         leaving = far.at(from_host(np.flatnonzero(is_leaving), sums))
         sums = _moved(rows, sums, leaving, from_host(np.flatnonzero(is_filled), sums))
     return sums, is_filled.any(axis=1)
-
-
-def rounding_squares(rows: Rows, centers: Array) -> Array:
-    """For each centre, the squared distance up to which a row differs from it by rounding alone."""
-    return _ON_CENTER * (full(centers.shape[0], 1, centers) if rows.is_unit else squared_norms(centers))
 
 
 def _off_center(block: Block, labels: Array, weights: Array | None, centers: Array, rounding: Array) -> Array:

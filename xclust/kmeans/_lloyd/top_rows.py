@@ -50,4 +50,4 @@ def _largest(keys: Array, count: int, n_problems: int) -> Array:
     table = by_problem(-keys, n_problems)
     count = min(count, table.shape[1])
     cells = nonzero(table <= kth_smallest(table, count)[:, None])  # more than `count` where keys tie
-    return take(cells, flat(rank_cells(cells, take(flat(table), cells), *table.shape, count)))
+    return take(cells, flat(rank_cells(cells, take(flat(table), cells), *table.shape, count, 0.0)))

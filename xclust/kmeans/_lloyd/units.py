@@ -7,13 +7,20 @@ from xclust._data.reading import LONGEST, NO_DIRECTION, absent_rows
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._engines.interface import Block, Centers
-from xclust.kmeans._lloyd.objective import squared_error
+from xclust.kmeans._lloyd.objective import measure
 from xclust.kmeans._pickling import Step
 
 
-def inertia(rows: Rows, error: float) -> float:
-    """Between unit rows, 1 - cosine is half the squared distance."""
+def inertia(rows: Rows, error: Array) -> Array:
+    """Squared distances, or sums of them, as the metric counts them: 1 - cosine is half that between unit rows."""
     return error / 2 if rows.is_unit else error
+
+
+def as_distances(rows: Rows, squares: Array) -> Array:
+    """Squared distances in the units and the type of `transform`. The argument may be changed."""
+    if not rows.is_unit:
+        squares **= 0.5
+    return cast(inertia(rows, squares), rows.result_dtype)
 
 
 def read_centers(centers: Array, metric: str, place: Place) -> Array:
@@ -34,10 +41,11 @@ def import_centers(rows: Rows, centers: Array, name: str) -> Centers:
     """The user's centres, checked, beside the rows."""
     values = read_centers(centers, rows.metric, rows.layout.place)
     check_centers(values, rows.metric, name)
-    return _shifted(rows, values)
+    return beside(rows, values)
 
 
-def _shifted(rows: Rows, values: Array) -> Centers:
+def beside(rows: Rows, values: Array) -> Centers:
+    """Points in the user's coordinates, in those of the blocks."""
     return Centers(values if rows.origin is None else values - rows.origin, unshifted=values)
 
 
@@ -53,7 +61,7 @@ def round_centers(rows: Rows, centers: Array) -> Array:
 
 def as_stored(rows: Rows, centers: Array) -> Centers:
     """Centres as `predict` will find them once they are rounded, so that a fit's labels can be the same."""
-    return _shifted(rows, read_centers(round_centers(rows, centers), rows.metric, rows.layout.place))
+    return beside(rows, read_centers(round_centers(rows, centers), rows.metric, rows.layout.place))
 
 
 def export_labels(rows: Rows, labels: Shards, centers: Array) -> Array:
@@ -73,4 +81,4 @@ def record_step(rows: Rows, labels: Shards, centers: Array, earlier: Array | Non
     """The labels were assigned to the `earlier` centres, if not to these."""
     shown = rows.layout.home.adopt(round_centers(rows, centers))
     every_label = export_labels(rows, labels, centers if earlier is None else earlier)
-    return Step(every_label, shown, inertia(rows, squared_error(rows, centers, labels)))
+    return Step(every_label, shown, inertia(rows, measure(rows, Centers(centers), labels).error))

@@ -1,104 +1,170 @@
 """Breathing (Fritzke, arXiv 2006.15666): add centres where they gain most, then drop those missed least.
 
-Lloyd's iterations cannot carry a centre from a crowded region to a starved one. A breath does.
+Lloyd's iterations cannot carry a centre from a crowded region to a starved one. A breath does. The centres that stay
+keep their numbers, and each problem of a batch keeps a breath only if its own error fell.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, from_host, namespace, to_host
+from xclust._arrays.libraries import Array, from_host, to_host
 from xclust._arrays.ops import put, reduce_by_label, take
 from xclust._data.rows import Rows
+from xclust._data.shards import Shards
 from xclust._data.weights import weigh
-from xclust._engines.interface import Centers
+from xclust._engines.interface import Block, Centers
 from xclust._runtime.progress import steps
-from xclust.kmeans._lloyd.loop import lloyd
+from xclust.kmeans._lloyd.hartigan import HartiganPartition, carry_lists, list_nearest, second_nearest
+from xclust.kmeans._lloyd.loop import iterate, lloyd
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, measure
+from xclust.kmeans._lloyd.problems import by_problem, nearest_other, neighboring_centers, numbered_through
 from xclust.kmeans._start.splitting import Splits, least_missed, try_splits, ward
 
-# Lloyd's iterations after each half of a breath.
-_IN = 2
-_OUT = 5
+_IN = 2  # iterations after breathing in
+_OUT = 5  # and after breathing out
 _BRIEF = 2  # those before the first breath, if the budget allows no more than this many breaths
 _TOLERANCE = 1e-4  # for all those iterations
-# The first breath moves one centre in six, or four; a failure quarters that.
-_CENTERS_PER_MOVE = 6
-_LEAST_DEPTH = 4
-_SHRINK = 4
+_COLUMNS_PER_ROW = 4  # of the mean cluster, from which a row's pull on its own centre stalls Lloyd's rule
+
+_CENTERS_PER_MOVE = 6  # in the first breath
+_LEAST_DEPTH = 4  # centres that the first breath moves
+_SHRINK = 4  # of the depth, after a failure
 
 _BUDGET = 12  # passes over all rows
 _BREATH_PASSES = _IN + _OUT + 3  # over the sample, with those that choose the centres
-# What a pass costs beyond its products, in centres and in columns.
-_ROW_OVERHEAD = 32
-_DISTANCE_OVERHEAD = 16
+_ROW_OVERHEAD = 32  # what a pass costs beyond its products, in centres
+_DISTANCE_OVERHEAD = 16  # and in columns
 _LEAST_GAIN = 2e-3  # relative: a breath that gains less has failed
 _AMPLE_GAIN = 0.02  # one that gains more is not charged to the budget
 _HOPELESS = 16  # a merge's loss over a split's gain; it is 8 to 10 between the cells of an even line or plane
 _MOST_BREATHS = 40
 
 
+class Settled(NamedTuple):
+    """Centres after a few iterations."""
+
+    centers: Array
+    residuals: Residuals
+    lists: Shards | None = None  # the rows' `Shortlists`, if these are carried along in place of exact passes
+
+
 def refine(sample: Rows, centers: Array, n_rows: int, least_budget: float, seed: int) -> Array:
     """Better centres for a sample of `n_rows` rows. Even on few rows it may spend `least_budget` multiplications."""
-    k = centers.shape[0]
+    k = centers.shape[0] // sample.n_problems
+    if _first_depth(sample, k) < 1:
+        return centers
     rng = np.random.default_rng(seed)
     row_cost = (k + _ROW_OVERHEAD) * (sample.n_features + _DISTANCE_OVERHEAD)
     budget = max(least_budget, _BUDGET * n_rows * row_cost)
     n_breaths = int(max(budget / (len(sample) * row_cost * _BREATH_PASSES), 1))
-    depth = min(k // 2, max(_LEAST_DEPTH, k // _CENTERS_PER_MOVE), sample.weights.n_positive - k)
-    if depth < 1:
-        return centers
+    start = settle(sample, centers, None, _OUT if n_breaths > _BRIEF else _BRIEF, rng)
+    return breathe(sample, start, n_breaths, rng).centers
 
-    begin = steps(1 + _MOST_BREATHS)
-    begin(0)
-    centers, residuals = _settle(sample, centers, _OUT if n_breaths > _BRIEF else _BRIEF)
-    for breath in range(1, 1 + _MOST_BREATHS):
-        error = residuals.error
-        if not (n_breaths and depth and error):
+
+def breathe(rows: Rows, best: Settled, n_breaths: int, rng: np.random.Generator) -> Settled:
+    """Breathe while that pays, and until `n_breaths` have gained little."""
+    depth = _first_depth(rows, best.centers.shape[0] // rows.n_problems)
+    begin = steps(_MOST_BREATHS)
+    for breath in range(_MOST_BREATHS):
+        errors = best.residuals.errors
+        if not (n_breaths and depth > 0 and errors.any()):
             break
         begin(breath)
-        splits = try_splits(sample, centers, residuals.labels.only(), residuals.squares.only(), rng)
-        if _are_all_needed(sample, centers, residuals, splits):
+        splits = try_splits(rows, best.centers, best.residuals, rng)
+        if _are_all_needed(rows, best, splits):
             break
-        more = _settle(sample, _breathe_in(centers, splits, depth), _IN)
-        moved, after = _settle(sample, _breathe_out(sample, *more, depth), _OUT)
-        if after.error > error * (1 - _AMPLE_GAIN):
+        more = settle(rows, *breathe_in(rows, best, splits, depth), _IN, rng)
+        moved = settle(rows, *_breathe_out(rows, more, depth), _OUT, rng)
+        gain = np.max(1 - moved.residuals.errors[errors > 0] / errors[errors > 0])
+        if gain < _AMPLE_GAIN:
             n_breaths -= 1
-        if after.error > error * (1 - _LEAST_GAIN):
+        if gain < _LEAST_GAIN:
             depth = max(depth // _SHRINK, 1) if depth > 1 else 0
-        if after.error < error:
-            centers = moved
-            residuals = after
-    return centers
+        best = _better(rows, best, moved)
+    return best
 
 
-def _settle(sample: Rows, centers: Array, max_iter: int) -> tuple[Array, Residuals]:
-    run = lloyd(sample, Centers(centers), max_iter, _TOLERANCE)
-    return run.centers, measure(sample, Centers(run.centers), run.labels)
+def settle(rows: Rows, centers: Array, lists: Shards | None, max_iter: int, rng: np.random.Generator) -> Settled:
+    """By Hartigan's rule on the given lists, or on new ones if the rows are wide; otherwise by Lloyd's."""
+    if lists is None and rows.n_features * centers.shape[0] < _COLUMNS_PER_ROW * len(rows):
+        run = lloyd(rows, Centers(centers), max_iter, _TOLERANCE)
+        return Settled(run.centers, measure(rows, Centers(run.centers), run.labels))
+    first = list_nearest(rows, Centers(centers)) if lists is None else lists
+    partition, _ = iterate(HartiganPartition.of(rows, centers, first, _TOLERANCE, rng), max_iter + 1)
+    means = partition.update().centers
+    return Settled(means, measure(rows, Centers(means), partition.labels()), None if lists is None else partition.lists)
 
 
-def _are_all_needed(sample: Rows, centers: Array, residuals: Residuals, splits: Splits) -> bool:
+def _first_depth(rows: Rows, k: int) -> int:
+    return min(k // 2, max(_LEAST_DEPTH, k // _CENTERS_PER_MOVE), rows.weights.n_positive // rows.n_problems - k)
+
+
+def _are_all_needed(rows: Rows, state: Settled, splits: Splits) -> bool:
     """Whether the clusters stand so far apart that no split could nearly make up for merging two of them."""
-    neighbors = sample.engine.nearest_neighbors(centers)
-    weights = cluster_weights(sample, residuals.labels, centers.shape[0])
-    losses = ward(centers, weights, take(centers, neighbors), take(weights, neighbors))
-    return bool(sample.xp.min(losses) > _HOPELESS * sample.xp.max(splits.gains))
+    xp = rows.xp
+    neighbors = neighboring_centers(rows, state.centers)
+    weights = cluster_weights(rows, state.residuals.labels, state.centers.shape[0])
+    losses = ward(state.centers, weights, take(state.centers, neighbors), take(weights, neighbors))
+    least_losses = xp.min(by_problem(losses, rows.n_problems), axis=1)
+    return bool(xp.all(least_losses > _HOPELESS * xp.max(by_problem(splits.gains, rows.n_problems), axis=1)))
 
 
-def _breathe_in(centers: Array, splits: Splits, depth: int) -> Array:
-    """Make the `depth` splits that gain most."""
-    xp = namespace(centers)
-    best = xp.argsort(-splits.gains)[:depth]
-    return xp.concat([put(xp.asarray(centers, copy=True), best, take(splits.stay, best)), take(splits.leave, best)])
+def breathe_in(rows: Rows, state: Settled, splits: Splits, depth: int) -> tuple[Array, Shards | None]:
+    """The centres and lists after each problem's `depth` best splits. The new centres follow the old."""
+    xp = rows.xp
+    gains = to_host(splits.gains).reshape(rows.n_problems, -1)
+    k = gains.shape[1]
+    chosen = numbered_through(np.argsort(-gains, axis=1, kind="stable")[:, :depth], k)
+    index = from_host(chosen, state.centers)
+    old = put(xp.asarray(state.centers, copy=True), index, take(splits.stay, index))
+    both = xp.concat([by_problem(old, rows.n_problems), by_problem(take(splits.leave, index), rows.n_problems)], axis=1)
+    centers = xp.reshape(both, (-1, rows.n_features))
+    successors = np.tile(np.arange(gains.size)[:, None], 2)
+    successors[chosen, 1] = k + np.arange(len(chosen))
+    return centers, _carried(rows, state, centers, successors)
 
 
-def _breathe_out(sample: Rows, centers: Array, residuals: Residuals, depth: int) -> Array:
-    """Drop the `depth` centres whose rows would lose least by going to their second nearest."""
-    (block, weights) = sample.only()
-    engine = sample.engine
-    k = centers.shape[0]
-    labels = residuals.labels.only()
-    seconds = engine.nearest(block, Centers(centers), exclude=labels).labels
-    losses = weigh(engine.squared_residuals(block, centers, seconds) - residuals.squares.only(), weights)
-    dropped = least_missed(
-        to_host(reduce_by_label(losses, labels, k)), to_host(engine.nearest_neighbors(centers)), depth
-    )
-    return take(centers, from_host(np.delete(np.arange(k), dropped), centers))
+def _breathe_out(rows: Rows, state: Settled, depth: int) -> tuple[Array, Shards | None]:
+    """Drop the `depth` centres whose rows would lose least. The last centres that stay take their numbers."""
+    arguments = rows.weights.values, state.centers, *state.residuals[:2], state.lists, rows.n_problems
+    losses = to_host(rows.blocks.reduce(_losses, *arguments)).reshape(rows.n_problems, -1)
+    size = losses.shape[1]
+    k = size - depth
+    neighbors = to_host(neighboring_centers(rows, state.centers))
+    kept = np.tile(np.arange(k), (rows.n_problems, 1))
+    for problem, its_neighbors in enumerate(neighbors.reshape(losses.shape) % size):
+        dropped = least_missed(losses[problem], its_neighbors, depth)
+        kept[problem, dropped[dropped < k]] = np.setdiff1d(np.arange(k, size), dropped)
+    index = numbered_through(kept, size)
+    centers = take(state.centers, from_host(index, state.centers))
+    numbers = np.full(losses.size, -1)
+    numbers[index] = np.arange(len(index))
+    successors = np.where(numbers < 0, np.maximum(numbers[neighbors], 0), numbers)
+    return centers, _carried(rows, state, centers, successors[:, None])
+
+
+def _losses(
+    block: Block, weights: Array | None, centers: Array, labels: Array, squares: Array, lists: Array, n_problems: int
+) -> Array:
+    """By how much the error would rise if each cluster's rows went to their second nearest centres."""
+    if lists is None:
+        seconds = nearest_other(block, Centers(centers), n_problems, labels)
+    else:
+        seconds = second_nearest(block, lists, centers)
+    losses = weigh(block.engine.squared_residuals(block, centers, seconds) - squares, weights)
+    return reduce_by_label(losses, labels, centers.shape[0])
+
+
+def _carried(rows: Rows, state: Settled, centers: Array, successors: np.ndarray) -> Shards | None:
+    return None if state.lists is None else carry_lists(rows, state.lists, centers, from_host(successors, centers))
+
+
+def _better(rows: Rows, old: Settled, new: Settled) -> Settled:
+    """For each problem, the centres with the lower error."""
+    is_better = new.residuals.errors < old.residuals.errors
+    if is_better.all() or not is_better.any():
+        return new if is_better.all() else old
+    is_new = from_host(np.repeat(is_better, old.centers.shape[0] // rows.n_problems), old.centers)
+    centers = rows.xp.where(is_new[:, None], new.centers, old.centers)
+    return Settled(centers, measure(rows, Centers(centers)))

@@ -1,16 +1,20 @@
 """How large K-Means' samples are, and which rows they favour."""
 
+import operator
+from dataclasses import replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, memory_budget
+from xclust._arrays.libraries import Array, memory_budget, to_host
 from xclust._arrays.ops import as_float64, full, take
 from xclust._data.rows import Rows
 from xclust._data.sampling import sample_by
 from xclust._data.shards import Shards
 from xclust._data.weights import weigh
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights
+from xclust.kmeans._lloyd.problems import by_problem, over_totals, row_counts, total_squares, total_weights
 
 
 def affordable(rows: Rows, wanted: int, least: int) -> int:
@@ -28,27 +32,29 @@ class SampleSize(NamedTuple):
 
 
 def sample(rows: Rows, size: int, rng: np.random.Generator, *, favor_far: bool = True) -> Shards:
-    """`sample_by` the `first_odds`, or without `favor_far` by weight alone."""
-    return sample_by(
-        rows, first_odds(rows) if favor_far else rows.norms.map(_by_weight, rows.weights.values), size, rng
-    )
+    """`sample_each` by the `first_odds`, or without `favor_far` by weight alone."""
+    odds = first_odds(rows) if favor_far else rows.norms.map(_by_weight, rows.weights.values)
+    return sample_each(rows, odds, size, rng)
+
+
+def sample_each(rows: Rows, odds: Shards, size: int, rng: np.random.Generator) -> Shards:
+    """`size` rows of each problem. The problems' odds have equal sums, so one line of even draws gives each as many."""
+    drawn = sample_by(rows, odds, size * rows.n_problems, rng)
+    return drawn if rows.n_problems == 1 else drawn.map(partial(replace, n_problems=rows.n_problems))
 
 
 def first_odds(rows: Rows) -> Shards:
-    """Each row's chance of a draw while there are no centres to go by. The chances add up to 1.
+    """Each row's chance of a draw while there are no centres to go by. A problem's chances add up to 1.
 
     Half follows the weighted squared length, so that remote rows are seen (a lightweight coreset: Bachem, Lucic and
     Krause 2018). The other half is split between weight and count, so that heavy rows cannot crowd out the rest.
     """
-    total_square = rows.total_square
-    total_weight = rows.weights.total
-    n_rows = rows.weights.n_positive
+    squares = total_squares(rows)
+    n_parts = np.where(squares > 0, 4, 2)
+    divisors = 2 * squares, n_parts * total_weights(rows), n_parts * row_counts(rows)
 
     def odds(norms: Array, weights: Array | None) -> Array:
-        by_length = norms / total_square if total_square else norms + 1 / total_weight
-        if weights is None:
-            return (by_length + 1 / n_rows) / 2
-        return weights * (by_length / 2 + 1 / (4 * total_weight)) + as_float64(weights > 0) / (4 * n_rows)
+        return _add_shares((weigh(norms, weights), _by_weight(norms, weights), _by_count(norms, weights)), divisors)
 
     return rows.norms.map(odds, rows.weights.values)
 
@@ -58,18 +64,26 @@ def sensitivities(rows: Rows, residuals: Residuals, k: int) -> Shards:
 
     In equal parts, it is the row's share of the error, its share of its cluster's weight over k, and 1 / n.
     """
-    weights = rows.weights.values
-    error = residuals.error
-    n_rows = rows.weights.n_positive
-    totals = cluster_weights(rows, residuals.labels, k)
-    by_cluster = rows.xp.where(totals > 0, 1 / (totals * int(rows.xp.count_nonzero(totals))), 0.0)
+    xp = rows.xp
+    totals = cluster_weights(rows, residuals.labels, k * rows.n_problems)
+    n_used = to_host(xp.count_nonzero(by_problem(totals, rows.n_problems), axis=1))
+    n_parts = np.where(residuals.errors > 0, 3, 2)
+    divisors = n_parts * residuals.errors, n_parts * n_used, n_parts * row_counts(rows)
 
-    def odds(squares: Array, labels: Array, weights: Array | None, by_cluster: Array) -> Array:
-        by_count = 1 / n_rows if weights is None else as_float64(weights > 0) / n_rows
-        return (weigh(squares / error + take(by_cluster, labels), weights) + by_count) / 3
+    def odds(squares: Array, labels: Array, weights: Array | None, inverse_totals: Array) -> Array:
+        by_cluster = weigh(take(inverse_totals, labels), weights)
+        return _add_shares((weigh(squares, weights), by_cluster, _by_count(squares, weights)), divisors)
 
-    return residuals.squares.map(odds, residuals.labels, weights, by_cluster)
+    return residuals.squares.map(odds, residuals.labels, rows.weights.values, xp.where(totals > 0, 1 / totals, 0.0))
 
 
-def _by_weight(norms: Array, weights: Array | None) -> Array:
-    return full(norms.shape, 1, norms) if weights is None else weights
+def _add_shares(values: tuple[Array, ...], divisors: tuple[np.ndarray, ...]) -> Array:
+    return reduce(operator.iadd, map(over_totals, values, divisors))
+
+
+def _by_weight(like: Array, weights: Array | None) -> Array:
+    return full(like.shape, 1, like) if weights is None else weights
+
+
+def _by_count(like: Array, weights: Array | None) -> Array:
+    return _by_weight(like, None if weights is None else as_float64(weights > 0))

@@ -4,15 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, from_host
-from xclust._arrays.ops import arange, as_float64, at_least, cast, reduce_by_label, squared_norms, take
+from xclust._arrays.libraries import Array, namespace
+from xclust._arrays.ops import arange, as_float64, at_least, cast, full, reduce_by_label, squared_norms, take
 from xclust._data.rows import Rows
+from xclust._data.shards import Shards
 from xclust._data.weights import weigh
-from xclust._engines.interface import Block
+from xclust._engines.interface import Block, Centers
+from xclust.kmeans._lloyd.objective import Residuals, measure
 from xclust.kmeans._lloyd.update import update_centers
+from xclust.kmeans._start.seeding import race_speeds, seed_of
 
 # Of the way from a centre to one of its rows. With many columns the row itself would be nearest to no other row.
 _REACH = 0.4
+_DRAWN_REACH = 0.01
 _SPLIT_STEPS = 2  # of 2-means within each cluster
 
 
@@ -24,47 +28,61 @@ class Splits(NamedTuple):
     gains: Array
 
 
-def try_splits(rows: Rows, centers: Array, labels: Array, squares: Array, rng: np.random.Generator) -> Splits:
-    """For each cluster of one block the better of two splits: towards a drawn row, and towards its farthest.
+def try_splits(rows: Rows, centers: Array, residuals: Residuals, rng: np.random.Generator) -> Splits:
+    """For each cluster the better of two splits: towards a drawn row, and towards its farthest.
 
     The first finds two groups that share a centre. The second finds an outlier, which a draw might miss.
     """
-    (block, weights) = rows.only()
     xp = rows.xp
-    rivals = draw_rivals(block, weights, centers, labels, squares, rng)
-    drawn = _split(rows, centers, rivals, labels, squares)
+    drawn = _split(rows, centers, draw_rivals(rows, centers, residuals, rng, _DRAWN_REACH), residuals)
     for _ in range(_SPLIT_STEPS - 1):
-        drawn = _split(rows, drawn.stay, drawn.leave, labels, rows.engine.squared_residuals(block, drawn.stay, labels))
-    counted = squares if weights is None else xp.where(weights > 0, squares, 0.0)
-    far = _split(rows, centers, _towards_top_rows(block, centers, labels, counted), labels, squares)
+        drawn = _split(rows, drawn.stay, drawn.leave, measure(rows, Centers(drawn.stay), residuals.labels))
+    keys = residuals.squares.map(_where_weighted, rows.weights.values)
+    far = _split(rows, centers, _towards_top_rows(rows, centers, residuals.labels, keys, _REACH), residuals)
     is_better = (far.gains > drawn.gains)[:, None]
     stay = xp.where(is_better, far.stay, drawn.stay)
     leave = xp.where(is_better, far.leave, drawn.leave)
     return Splits(stay, leave, xp.maximum(far.gains, drawn.gains))
 
 
-def _split(rows: Rows, centers: Array, rivals: Array, labels: Array, squares: Array) -> Splits:
+def _split(rows: Rows, centers: Array, rivals: Array, residuals: Residuals) -> Splits:
     """One step of 2-means within each cluster."""
     k = centers.shape[0]
-    halves = sum_halves(*rows.only(), rivals, labels, squares)
+    halves = rows.blocks.reduce(sum_halves, rows.weights.values, rivals, residuals.labels, residuals.squares)
     means = update_centers(rows, halves, rows.xp.concat([centers, centers])).centers
     return Splits(means[:k, :], means[k:, :], split_gains(means, halves))
 
 
 def draw_rivals(
-    block: Block, weights: Array | None, centers: Array, labels: Array, squares: Array, rng: np.random.Generator
+    rows: Rows, centers: Array, residuals: Residuals, rng: np.random.Generator, reach: float = _REACH
 ) -> Array:
     """For each centre a rival: a point towards one of its rows, which is drawn in proportion to its error."""
-    keys = weigh(squares, weights) * from_host(1 / rng.standard_exponential(len(block)), squares)
-    return _towards_top_rows(block, centers, labels, keys)
+    errors = residuals.squares.map(weigh, rows.weights.values)
+    keys = errors.map(race_speeds, errors, rows.layout.starts, seed_of(rng))
+    return _towards_top_rows(rows, centers, residuals.labels, keys, reach)
 
 
-def _towards_top_rows(block: Block, centers: Array, labels: Array, keys: Array) -> Array:
+def _where_weighted(squares: Array, weights: Array | None) -> Array:
+    return squares if weights is None else namespace(squares).where(weights > 0, squares, 0.0)
+
+
+def _towards_top_rows(rows: Rows, centers: Array, labels: Shards, keys: Shards, reach: float) -> Array:
+    """For each centre a point towards the row of its cluster with the largest key."""
+    _, tops = rows.blocks.reduce(_top_of_each, labels, keys, centers.shape[0], merge=_higher)
+    return centers + reach * (tops - centers)
+
+
+def _top_of_each(block: Block, labels: Array, keys: Array, k: int) -> tuple[Array, Array]:
     xp = block.xp
-    k = centers.shape[0]
-    is_top = keys == take(reduce_by_label(keys, labels, k, "max"), labels)
-    top = reduce_by_label(xp.where(is_top, as_float64(arange(len(block), keys)), 0.0), labels, k, "max")
-    return centers + _REACH * (block.read(cast(at_least(top, 0.0), xp.int64), xp.float64) - centers)
+    top_keys = reduce_by_label(keys, labels, k, "max")
+    places = xp.where(keys == take(top_keys, labels), as_float64(arange(len(block), keys)), 0.0)
+    tops = cast(at_least(reduce_by_label(places, labels, k, "max"), 0.0), xp.int64)
+    return top_keys, block.read(tops, xp.float64) if len(block) else full((k, block.n_features), 0, keys)
+
+
+def _higher(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
+    xp = namespace(first[0])
+    return xp.maximum(first[0], second[0]), xp.where((first[0] > second[0])[:, None], first[1], second[1])
 
 
 def sum_halves(block: Block, weights: Array | None, rivals: Array, labels: Array, squares: Array) -> Array:

@@ -19,8 +19,8 @@ from xclust._runtime.progress import steps
 from xclust.kmeans._lloyd.loop import lloyd
 from xclust.kmeans._lloyd.objective import Residuals, measure
 from xclust.kmeans._start.refinement import refine
-from xclust.kmeans._start.sampling import SampleSize, first_odds, sample, sensitivities
-from xclust.kmeans._start.seeding import kmeans_plus_plus, random_rows
+from xclust.kmeans._start.sampling import SampleSize, first_odds, sample, sample_each, sensitivities
+from xclust.kmeans._start.seeding import kmeans_plus_plus, random_rows, seed_of
 
 _SEEDING = SampleSize(per_cluster=16, least=4096, least_per_cluster=4)
 _QUICK_SEEDING = _SEEDING._replace(per_cluster=8)
@@ -29,9 +29,9 @@ _QUICK_TRIALS = 3  # candidates for each seed, in place of scikit-learn's 2 + lo
 _REFINING = SampleSize(per_cluster=64, least=8192, least_per_cluster=8)
 _NARROW_COLUMNS = 4  # such rows are cheap, and their optima lie so close together that only a large sample ranks them
 _NARROW_REFINING = _REFINING._replace(least=32768)
-# Multiplications that even a small fit may spend on its refinement.
-_LEAST_BUDGET = 2e9
-_QUICK_BUDGET = 5e8
+_INFORMED_REFINING = SampleSize(per_cluster=16, least=2048, least_per_cluster=8)  # drawn by the seeds' residuals
+_LEAST_BUDGET = 2e9  # multiplications that even a small fit may spend on its refinement
+_QUICK_BUDGET = 5e8  # and a fit by mini-batches
 
 # A row is overlooked if its share of the error is this many times its chance of a draw, which an even cloud's tail
 # all but never reaches, and if it had too few draws to expect for a sample to hold it reliably.
@@ -47,12 +47,20 @@ def seed_centers(rows: Rows, k: int, init: str, rng: np.random.Generator, *, qui
     if init == "random":
         return random_rows(rows, k, rng)
     size, trials = (_QUICK_SEEDING, _QUICK_TRIALS) if quick else (_SEEDING, 2 + int(math.log(k)))
-    return sample(rows, size.of(rows, k), rng).collect(kmeans_plus_plus, k, trials, int(rng.integers(2**63)))[0]
+    return sample(rows, size.of(rows, k), rng).collect(kmeans_plus_plus, k, trials, seed_of(rng))[0]
 
 
 def refine_centers(rows: Rows, centers: Array, rng: np.random.Generator, *, quick: bool = False) -> Array:
     drawn = sample(rows, _refining_size(rows, centers.shape[0]), rng)
     return _refine_on(drawn, centers, len(rows), _QUICK_BUDGET if quick else _LEAST_BUDGET, rng)
+
+
+def refine_once(rows: Rows, centers: Array, rng: np.random.Generator) -> Array:
+    """For a batch, where no `recover` follows: a pass tells the sample which rows these centres serve badly."""
+    k = centers.shape[0] // rows.n_problems
+    odds = sensitivities(rows, measure(rows, Centers(centers)), k)
+    drawn = sample_each(rows, odds, _INFORMED_REFINING.of(rows, k), rng)
+    return _refine_on(drawn, centers, len(rows) // 2, _QUICK_BUDGET, rng)
 
 
 class Recovery(NamedTuple):
@@ -91,7 +99,7 @@ def recover(
 
 
 def _refine_on(drawn: Shards, centers: Array, n_rows: int, least_budget: float, rng: np.random.Generator) -> Array:
-    return drawn.collect(refine, centers, n_rows, least_budget, int(rng.integers(2**63)))[0]
+    return drawn.collect(refine, centers, n_rows, least_budget, seed_of(rng))[0]
 
 
 def _refining_size(rows: Rows, k: int) -> int:

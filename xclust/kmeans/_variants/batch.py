@@ -1,12 +1,8 @@
-"""A stack of problems as one set of rows, problem after problem.
-
-Centres and labels are numbered through: cluster j of problem p is `p * k + j`. So sums, updates and residuals are those
-of a single problem with many clusters, and only the search for nearest centres has to know better.
-"""
+"""From the user's stack of problems to `Rows` that hold them one after another, and back."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,27 +18,27 @@ from xclust._arrays.libraries import (
     row_major,
     to_host,
 )
-from xclust._arrays.ops import as_float64, cast, flat, full, split_integers, squared_norms
-from xclust._arrays.tiles import slices
-from xclust._data.metrics import UNIT_METRICS
+from xclust._arrays.ops import as_float64, cast, flat, split_integers, squared_norms, take
+from xclust._arrays.tiles import join, map_rows, slices
+from xclust._data.metrics import UNIT_METRICS, as_read
+from xclust._data.origin import choose_origins, offset_moments
 from xclust._data.reading import LONGEST, Reader
 from xclust._data.rows import Rows
 from xclust._data.sources import Source, Stream
 from xclust._data.sources.chunks import is_chunked
 from xclust._data.validation import as_numbers
-from xclust._data.weights import weigh
 from xclust._engines.choice import Job, for_computing
-from xclust._engines.interface import TILE_ROWS, Block, Centers
+from xclust._engines.interface import TILE_ROWS, Centers
+from xclust.kmeans._lloyd.problems import by_problem, merged, numbered_through, row_counts
 from xclust.kmeans._lloyd.units import check_centers, import_centers, read_centers, unshifted
 
 Result = TypeVar("Result")
 
-_ORIGIN_ROWS = 32  # of each problem, whose median may become its origin
-_OFFSET_RATIO = 16  # of the median's squared length to the rows' variance, from which products lose too many digits
+_ORIGIN_ROWS = 32  # of each problem, whose mean may become its origin
+_OFFSET_RATIO = 16  # of the mean's squared length to the rows' variance, from which an origin is worth a copy of them
 _ROW_BYTES = 100  # of the vectors that a fit keeps for each row
-# At most, at one time.
-_ROW_COPIES = 4
-_CENTER_COPIES = 8
+_ROW_COPIES = 4  # at most, at one time
+_CENTER_COPIES = 8  # likewise
 
 
 def read_stack(values: Any, name: str, axes: str) -> Array:
@@ -61,67 +57,34 @@ def read_stack(values: Any, name: str, axes: str) -> Array:
     return stack
 
 
-@dataclass(frozen=True, eq=False)
-class Batch:
+class Batch(NamedTuple):
+    """Some of the user's problems, open for computing."""
+
     rows: Rows
-    n_problems: int
-    origins: Array | None = None  # (n_problems, 1, n_features) float64, subtracted from the stored rows
-    first: int = 0  # the user's number for the first of these problems
-
-    @property
-    def block(self) -> Block:
-        return self.rows.only()[0]
-
-    @property
-    def weights(self) -> Array | None:
-        return self.rows.only()[1]
-
-    @property
-    def n_rows(self) -> int:
-        """Of each problem."""
-        return len(self.rows) // self.n_problems
-
-    def split(self, values: Array) -> Array:
-        """An array by row or by cluster, with a first axis for the problems."""
-        return namespace(values).reshape(values, (self.n_problems, -1, *values.shape[1:]))
-
-    def masses(self) -> Array:
-        """The weight of each row, by problem."""
-        return self.split(full(len(self.rows), 1, self.block.norms) if self.weights is None else self.weights)
-
-    def totals(self, values: Array) -> Array:
-        """Each problem's weighted sum of a value for each row."""
-        return self.rows.xp.sum(self.split(weigh(values, self.weights)), axis=1)
-
-    def nearest(self, centers: Centers, count: int = 1, problems: np.ndarray | None = None) -> Array:
-        """The labels of each row's nearest centres, of shape (problems, n_rows, count)."""
-        problems = np.arange(self.n_problems) if problems is None else problems
-        return self.rows.engine.nearest_in_batch(self.block, centers, self.n_problems, problems, count)
-
-    def squares(self, centers: Array, labels: Array) -> Array:
-        return self.rows.engine.squared_residuals(self.block, centers, flat(labels))
+    origins: Array | None  # (n_problems, 1, n_features) float64, subtracted from the stored rows
+    first: int  # the user's number for the first of these problems
+    is_replaced: Array | None  # (n_problems, n_samples): the rows for which another of their problem stands in
 
     def import_centers(self, centers: Array, name: str) -> Centers:
         """The user's centres for these problems, checked, beside the rows."""
         values = self.rows.layout.place.adopt(centers, self.rows.xp.float64)
         values = values if self.origins is None else values - self.origins
         return _naming(
-            lambda some: import_centers(self.rows, merge(values[some, ...]), name), self.first, self.n_problems
+            lambda some: import_centers(self.rows, merged(values[some, ...]), name), self.first, self.rows.n_problems
         )
 
     def round_centers(self, centers: Array) -> Array:
         """Centres in the coordinates of the rows, as the user will see them."""
-        values = self.split(unshifted(self.rows, centers))
+        values = by_problem(unshifted(self.rows, centers), self.rows.n_problems)
         return cast(values if self.origins is None else values + self.origins, self.rows.result_dtype)
+
+    def export_labels(self, labels: Array, centers: Centers) -> Array:
+        """Labels by row as each problem numbers them, with a first axis for the problems."""
+        return by_problem(labels % (len(centers) // self.rows.n_problems), self.rows.n_problems)
 
     def check(self, is_bad: np.ndarray, message: str) -> None:
         if is_bad.any():
             raise ValueError(f"Problem {self.first + int(is_bad.argmax())}: {message}")
-
-
-def merge(stack: Array) -> Array:
-    """The reverse of `Batch.split`."""
-    return namespace(stack).reshape(stack, (-1, *stack.shape[2:]))
 
 
 class Problems(NamedTuple):
@@ -130,6 +93,7 @@ class Problems(NamedTuple):
     stack: Array
     weights: Array | None  # (n_problems, n_samples), (n_samples,) or ()
     home: Place
+    places_absent: bool = False  # whether rows of weight 0 are read as they are, where they can be
 
     @classmethod
     def of(cls, X: Any, sample_weight: Any = None) -> "Problems":
@@ -154,26 +118,50 @@ class Problems(NamedTuple):
     def open(self, part: slice, metric: str, job: Job) -> Iterator[Batch]:
         """Validate some problems, and compute on their device within the `with` block."""
         stack = self.stack[part, ...]
-        origins = None
         place = Place.of(stack)
-        (n_problems, n, _) = stack.shape
+        n_problems, n, _ = stack.shape
+        weights = origins = is_replaced = None
         with place.active():
+            if self.weights is not None:
+                weights = self.weights[part, :] if self.weights.ndim == 2 else self.weights
+                weights = place.xp.broadcast_to(place.adopt(weights, place.xp.float64), (n_problems, n))
+                if place.xp.any(weights == 0):
+                    is_replaced = weights == 0
+                    if self.places_absent:
+                        is_replaced = is_replaced & ~_can_be_placed(stack, metric)
+                    stack = _with_stand_ins(stack, is_replaced)
             if n_problems > 1 and metric not in UNIT_METRICS:
                 stack, origins = _subtract_origins(stack)
-            weights = self.weights
-            if weights is not None:
-                weights = place.adopt(weights[part, :] if weights.ndim == 2 else weights, place.xp.float64)
-                weights = place.xp.broadcast_to(weights, (n_problems, n))
 
             def read(some: slice) -> Rows:
-                data = row_major(merge(stack[some, ...]))
+                data = row_major(merged(stack[some, ...]))
                 source = Source.of_array(data, is_low_precision(data))
                 reader = Reader.of(source, metric, job, for_nearest=False)
                 # A lone problem may be too large to copy, so it has its origin subtracted as it is read.
                 rows = reader.read(source, None) if n_problems == 1 else reader.read_block(data, 0, None)
                 return rows.weighted(None if weights is None else flat(weights[some, :]))
 
-            yield Batch(_naming(read, part.start, n_problems), n_problems, origins, part.start)
+            rows = replace(_naming(read, part.start, n_problems), n_problems=n_problems)
+            yield Batch(rows, origins, part.start, is_replaced)
+
+
+def _with_stand_ins(stack: Array, is_replaced: Array) -> Array:
+    """The stack with each problem's first other row in the place of those replaced, which may hold anything."""
+    xp = namespace(stack)
+    firsts = to_host(is_replaced).argmin(axis=1, keepdims=True)
+    index = np.where(to_host(is_replaced), firsts, np.arange(stack.shape[1]))
+    return xp.reshape(take(merged(stack), from_host(numbered_through(index, stack.shape[1]), stack)), stack.shape)
+
+
+def _can_be_placed(stack: Array, metric: str) -> Array:
+    """Which rows have a nearest centre: not those with NaN, nor those without a direction under cosine."""
+    rows = merged(stack)
+
+    def check(tile: slice) -> Array:
+        squares = squared_norms(as_float64(rows[tile, :]))
+        return (squares < LONGEST**2) & (squared_norms(as_read(as_float64(rows[tile, :]), metric)) < LONGEST**2)
+
+    return by_problem(map_rows(check, rows.shape[0], 24 * rows.shape[1], rows), stack.shape[0])
 
 
 def _naming(function: Callable[[slice], Result], first: int, count: int) -> Result:
@@ -192,16 +180,16 @@ def _naming(function: Callable[[slice], Result], first: int, count: int) -> Resu
 def _subtract_origins(stack: Array) -> tuple[Array, Array | None]:
     """The problems less their origins, and those, or None if none has an offset.
 
-    A column's origin is one of its own values, if subtracting that loses no digit of any row, and otherwise 0.
+    The copy takes the place of the rows, so a column keeps its offset if subtracting that would lose a digit.
     """
     xp = namespace(stack)
     dtype = xp.float32 if is_low_precision(stack) else xp.float64
-    sample = cast(stack[:, :: stack.shape[1] // _ORIGIN_ROWS + 1, :], dtype)
-    medians = xp.sort(sample, axis=1)[:, sample.shape[1] // 2, :][:, None, :]
-    spreads = xp.mean(squared_norms(as_float64(sample - medians)), axis=1, keepdims=True)
-    if not xp.any(squared_norms(as_float64(medians)) > _OFFSET_RATIO * spreads):
+    points = as_float64(stack[:, :: stack.shape[1] // _ORIGIN_ROWS + 1, :])
+    means = choose_origins(points, to_host(join(offset_moments(points))), _OFFSET_RATIO, is_low_precision(stack))
+    if means is None:
         return stack, None
-    origins = xp.where(_is_offset(cast(stack, dtype), medians), medians, 0.0)
+    origins = cast(from_host(means[:, None, :], stack), dtype)
+    origins = xp.where(_is_offset(cast(stack, dtype), origins), origins, 0.0)
     if stack.dtype in (xp.int64, xp.uint64):
         high, low = split_integers(stack)
         return (high - origins) + low, origins
@@ -220,15 +208,16 @@ def _is_offset(stack: Array, origins: Array) -> Array:
 
 def check_solvable(batch: Batch, k: int) -> None:
     """Refuse what a fit to all rows together would not notice about one problem."""
-    xp = batch.rows.xp
-    block = batch.block
-    counts = to_host(xp.count_nonzero(batch.masses(), axis=1))
-    note = "" if batch.weights is None else ", counting only rows with a positive weight"
+    rows = batch.rows
+    xp = rows.xp
+    block, weights = rows.only()
+    counts = row_counts(rows)
+    note = "" if weights is None else ", counting only rows with a positive weight"
     batch.check(counts < k, f"n_samples={counts[np.argmax(counts < k)]} should be >= n_clusters={k}{note}.")
-    suspects = np.flatnonzero(to_host(xp.max(batch.split(block.norms), axis=1)) < LONGEST**-2)
-    if len(suspects) and block.data.dtype == xp.float64 and not batch.rows.is_unit:
-        is_tiny = np.zeros(batch.n_problems, bool)
-        values = xp.take(batch.split(block.read_all()), from_host(suspects, block.data), axis=0)
+    suspects = np.flatnonzero(to_host(xp.max(by_problem(block.norms, rows.n_problems), axis=1)) < LONGEST**-2)
+    if len(suspects) and block.data.dtype == xp.float64 and not rows.is_unit:
+        is_tiny = np.zeros(rows.n_problems, bool)
+        values = take(by_problem(block.read_all(), rows.n_problems), from_host(suspects, block.data))
         is_tiny[suspects] = to_host(xp.any(values != 0, axis=(1, 2)))
         batch.check(is_tiny, f"The rows of X differ by less than {1 / LONGEST:g}, too little to square. Rescale X.")
 
@@ -237,7 +226,7 @@ def check_centers_by_problem(centers: Array, metric: str, name: str) -> None:
     place = Place.of(centers)
 
     def check(some: slice) -> None:
-        check_centers(read_centers(merge(centers[some, ...]), metric, place), metric, name)
+        check_centers(read_centers(merged(centers[some, ...]), metric, place), metric, name)
 
     with place.active():
         _naming(check, 0, centers.shape[0])

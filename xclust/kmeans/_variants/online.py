@@ -18,7 +18,7 @@ from xclust._data.rows import Rows
 from xclust._data.sampling import sample_by
 from xclust._engines.interface import Centers
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, measure
-from xclust.kmeans._lloyd.units import unshifted
+from xclust.kmeans._lloyd.units import beside, unshifted
 from xclust.kmeans._lloyd.update import update_centers
 from xclust.kmeans._start.sampling import SampleSize, sensitivities
 from xclust.kmeans._start.splitting import draw_rivals, least_missed, split_gains, sum_halves
@@ -93,7 +93,7 @@ def absorb(state: RunningMeans, batch: Rows, centers: Centers, *, were_given: bo
         rng = np.random.default_rng(n_rows)
         drawn = sample_by(batch, sensitivities(batch, residuals, k), _REVIEW_SAMPLE.of(batch, k), rng)
         [(state, has_moved)] = drawn.collect(_review, state, n_rows)
-        residuals = measure(batch, _beside(batch, state.centers)) if has_moved else residuals
+        residuals = measure(batch, beside(batch, state.centers)) if has_moved else residuals
     found = _sum_halves(batch, residuals, state.rivals)
     halves = state.halves + found
     last_fed = np.where(to_host(found[:, -1]) > 0, n_rows, state.last_fed)
@@ -125,7 +125,7 @@ def _review(batch: Rows, state: RunningMeans, n_rows: int) -> tuple[RunningMeans
     rng = np.random.default_rng(n_rows)
     has_moved = False
     for _ in range(_MOST_ROUNDS):
-        residuals = measure(batch, _beside(batch, state.centers))
+        residuals = measure(batch, beside(batch, state.centers))
         state, halves = _challenge_rivals(batch, state, residuals, rng)
         means = _means(batch, halves, xp.concat([state.centers, state.rivals]))
         is_abandoned = _are_abandoned(state, halves, n_rows)
@@ -147,8 +147,8 @@ def _challenge_rivals(
     """The state with a new rival wherever the old one is idle or splits worse, and its halves with the batch added."""
     xp = batch.xp
     k = state.centers.shape[0]
-    centers = _beside(batch, state.centers)
-    drawn = draw_rivals(*batch.only(), centers.values, residuals.labels.only(), residuals.squares.only(), rng)
+    centers = beside(batch, state.centers)
+    drawn = draw_rivals(batch, centers.values, residuals, rng)
     challengers = unshifted(batch, drawn)
     undivided = _undivided(state.sums())
     found = _sum_halves(batch, residuals, state.rivals)
@@ -296,12 +296,8 @@ def _means(batch: Rows, sums: Array, fallback: Array) -> Array:
     ).centers
 
 
-def _beside(batch: Rows, centers: Array) -> Centers:
-    return Centers(centers if batch.origin is None else centers - batch.origin, unshifted=centers)
-
-
 def _sum_halves(batch: Rows, residuals: Residuals, rivals: Array) -> Array:
-    arguments = batch.weights.values, _beside(batch, rivals).values, residuals.labels, residuals.squares
+    arguments = batch.weights.values, beside(batch, rivals).values, residuals.labels, residuals.squares
     sums = batch.blocks.reduce(sum_halves, *arguments)
     if batch.origin is None:
         return sums
