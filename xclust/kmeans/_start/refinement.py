@@ -25,7 +25,7 @@ _IN = 2  # iterations after breathing in
 _OUT = 5  # and after breathing out
 _BRIEF = 2  # those before the first breath, if the budget allows no more than this many breaths
 _TOLERANCE = 1e-4  # for all those iterations
-_COLUMNS_PER_ROW = 4  # of the mean cluster, from which a row's pull on its own centre stalls Lloyd's rule
+_COLUMNS_PER_ROW = 8  # of the mean cluster, from which a row's pull on its own centre stalls Lloyd's rule
 
 _CENTERS_PER_MOVE = 6  # in the first breath
 _LEAST_DEPTH = 4  # centres that the first breath moves
