@@ -17,7 +17,6 @@ _Value = TypeVar("_Value")
 
 COLUMNS = ("labeling", "k", "n_clusters", "noise_share")  # that tables have besides those of the indices
 _MOST_CAUSES = 5  # printed below a comparison
-_DIFFERENT_ROWS = "The labelings leave out different rows, so only DISCO and the external indices compare them fairly."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,6 +88,9 @@ class Report(_Table[str, float]):
         The share of rows, or of their weight, with the `noise_label`.
     counts_noise : bool
         Whether any of the indices counts those rows, as DISCO and the external ones do.
+    barred : tuple of str
+        If the labeling only splits stray rows off one big cluster, the internal indices, which that flatters. It does
+        not win by them against a labeling with real clusters.
     """
 
     directions: dict[str, str]
@@ -96,6 +98,7 @@ class Report(_Table[str, float]):
     clusters: Clusters
     noise_share: float
     counts_noise: bool = False
+    barred: tuple[str, ...] = ()
 
     def _records(self) -> list[Record]:
         return [record | {"cause": self.causes.get(record["index"])} for record in self._shown()]
@@ -110,7 +113,8 @@ class Report(_Table[str, float]):
             else "and left out"
         )
         noise = [f"{100 * self.noise_share:.3g}% of the rows are noise, {fate}."] if self.noise_share else []
-        return [*noise, *(f"{name}: {cause}" for name, cause in self.causes.items())]
+        strays = ["The labeling only splits stray rows off one big cluster, which flatters internal indices."]
+        return [*noise, *(strays if self.barred else []), *(f"{name}: {cause}" for name, cause in self.causes.items())]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,9 +126,12 @@ class Comparison(_Table[Any, Report]):
     has_same_rows : bool
         False if the labelings leave out different rows as noise. Most internal indices then favour the one that
         leaves out the hardest rows.
+    fair_indices : tuple of str
+        The indices that count the noise, and so compare such labelings fairly.
     """
 
     has_same_rows: bool = True
+    fair_indices: tuple[str, ...] = ()
 
     @property
     def directions(self) -> dict[str, str]:
@@ -137,8 +144,13 @@ class Comparison(_Table[Any, Report]):
         return {name: self.best(name) for name in self.directions if self._defined(name)}
 
     def best(self, index: str) -> Any:
-        """The key of the labeling that an index prefers: the first in a tie, and never one where it is undefined."""
+        """The key of the labeling that an index prefers: the first in a tie, and never one where it is undefined.
+
+        A labeling that only splits stray rows off one big cluster is passed over, if another has real clusters.
+        """
         values = self._defined(check_choice("index", index, self.directions))
+        for key in self._passed_over(index):
+            del values[key]
         if not values:
             cause = next(iter(self.values())).causes[index]
             raise UndefinedIndexError(f"No labeling has a value for {index!r}. {cause}")
@@ -147,10 +159,22 @@ class Comparison(_Table[Any, Report]):
     def _defined(self, index: str) -> dict[Any, float]:
         return {key: report[index] for key, report in self.items() if not math.isnan(report[index])}
 
+    def _passed_over(self, index: str) -> list[Any]:
+        reports = {key: self[key] for key in self._defined(index)}
+        has_rival = any(index not in report.barred and len(report.clusters) > 1 for report in reports.values())
+        return [key for key, report in reports.items() if has_rival and index in report.barred]
+
     def _records(self) -> list[Record]:
+        return self._table(shows_largest=False)
+
+    def _shown(self) -> list[Record]:
+        return self._table(shows_largest=True)
+
+    def _table(self, shows_largest: bool) -> list[Record]:
         has_noise = any(report.noise_share for report in self.values())
         return [
             {"labeling": key, "n_clusters": len(report.clusters)}
+            | ({"largest_share": _largest_share(report)} if shows_largest else {})
             | ({"noise_share": report.noise_share} if has_noise else {})
             | dict(report)
             for key, report in self.items()
@@ -160,7 +184,27 @@ class Comparison(_Table[Any, Report]):
         causes = [f"{key}, {name}: {cause}" for key, report in self.items() for name, cause in report.causes.items()]
         if len(causes) > _MOST_CAUSES:
             causes = [*causes[:_MOST_CAUSES], f"The reports' causes explain {len(causes) - _MOST_CAUSES} more NaN."]
-        return causes if self.has_same_rows else [_DIFFERENT_ROWS, *causes]
+        return [*self._on_noise(), *self._on_strays(), *causes]
+
+    def _on_noise(self) -> list[str]:
+        if self.has_same_rows:
+            return []
+        if self.fair_indices:
+            return [
+                f"The labelings leave out different rows, so only {', '.join(self.fair_indices)} can compare them fairly."
+            ]
+        return ["The labelings leave out different rows. An index that ignores noise favours the one that drops most."]
+
+    def _on_strays(self, prefix: str = "") -> list[str]:
+        passed_over = {key for index in self.directions for key in self._passed_over(index)}
+        keys = ", ".join(str(key) for key in self if key in passed_over)
+        return [f"Passed over, for only splitting stray rows off one big cluster: {prefix}{keys}."] if keys else []
+
+
+def _largest_share(report: Report) -> float:
+    """The largest cluster's share of all rows, noise included."""
+    sizes = [cluster.size for cluster in report.clusters.values()]
+    return (1 - report.noise_share) * max(sizes) / sum(sizes) if sizes else 0.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -195,4 +239,5 @@ class Selection(Tabular):
         return [{"k": k, **report} for k, report in self.scores.items()]
 
     def _notes(self) -> list[str]:
-        return [f"best_k = {self.best_k}, by the criterion {self.criterion!r}.", *self.notes]
+        answer = f"best_k = {self.best_k}, by the criterion {self.criterion!r}."
+        return [answer, *self.notes, *self.scores._on_strays("k = ")]

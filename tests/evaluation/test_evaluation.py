@@ -243,7 +243,7 @@ def test_discarding_rows_does_not_raise_the_agreement():
     labelings = {"nearly right": np.arange(12) // 7, "mostly noise": [0, 0] + [-1] * 8 + [1, 1]}
     comparison = xclust.compare(rows, labelings, labels_true=truth, noise_label=-1)
     assert comparison.best("adjusted_rand") == "nearly right"
-    assert "only DISCO and the external indices compare them fairly" in repr(comparison)
+    assert "only adjusted_rand, adjusted_mutual_info, disco can compare them fairly" in repr(comparison)
 
 
 def test_a_comparison_tells_which_rows_are_noise_not_how_many():
@@ -277,7 +277,75 @@ def test_correlation_is_cosine_of_rows_less_their_means(backend):
 def test_results_stored_by_the_first_release():
     stored = pickle.loads((Path(__file__).parents[1] / "data" / "results_format_1.pickle").read_bytes())
     for result, text in stored.values():
-        assert repr(result) == text
+        printed = iter(repr(result).split())  # a comparison prints one more column today
+        assert all(word in printed for word in text.split())
     assert stored["report"][0].clusters["a"] == xclust.results.Cluster(2, 1.0, "b", pytest.approx(0.79798))
     assert stored["comparison"][0].best("silhouette") == "two"
     assert len(set(stored["selection"][0].model.predict([[0], [30]]).tolist())) == 2
+
+
+@pytest.mark.parametrize(
+    ("n_remote", "weight", "winner"),
+    [(1, 1, "halves"), (9, 1, "halves"), (24, 1, "remote"), (1, 24, "remote"), (24, 0.01, "remote")],
+)
+def test_splitting_off_stray_rows_does_not_win(n_remote, weight, winner):
+    side = np.repeat([0, 1, 2], [100, 100, n_remote])
+    rows = np.random.default_rng(0).normal(size=(len(side), 2)) + np.array([0, 8, 500])[side, None]
+    labelings = {"remote": side == 2, "halves": side > 0}
+    weights = np.where(side == 2, weight, 1)
+    comparison = xclust.compare(
+        rows, labelings, indices=["silhouette", "purity"], labels_true=side == 2, sample_weight=weights
+    )
+    assert comparison["remote"]["silhouette"] > comparison["halves"]["silhouette"]
+    assert comparison.choices == {"silhouette": winner, "purity": "remote"}
+    assert ("stray rows off one big cluster: remote." in repr(comparison)) == (winner == "halves")
+    assert "largest_share" in repr(comparison)
+    alone = xclust.compare(rows, {"remote": side == 2, "one": 0 * side}, sample_weight=weights)
+    assert alone.best("silhouette") == "remote"
+
+
+def test_a_comparison_has_the_index_that_its_note_recommends():
+    side = np.arange(60) % 2
+    rows = np.random.default_rng(0).normal(size=(60, 2)) + 9 * side[:, None]
+    labelings = [side, np.where(np.arange(60) < 9, -1, side)]
+    comparison = xclust.compare(rows, labelings, noise_label=-1)
+    assert comparison[1]["disco"] == pytest.approx(xclust.disco_score(rows, labelings[1], noise_label=-1))
+    assert repr(comparison).endswith("only disco can compare them fairly.")
+    assert "disco" not in repr(xclust.compare(rows, labelings, noise_label=-1, indices="silhouette")).lower()
+
+
+@pytest.mark.parametrize("rows", [None, ["never", "read"]])
+def test_a_report_from_labels_alone(backend, rows):
+    labels, truth = backend.array([0, 0, 1, 1, 1, -1]), backend.array([5, 5, 5, 7, 7, 7])
+    report = xclust.evaluate(rows, labels, labels_true=truth, indices=["rand"], noise_label=-1)
+    assert (report["rand"], report.noise_share) == pytest.approx((9 / 15, 1 / 6))
+    assert dict(report.clusters) == {0: (2, None, None, None, 5, 1), 1: (3, None, None, None, 7, 2 / 3)}
+
+
+def test_without_rows_the_defaults_are_the_external_indices():
+    assert xclust.compare(None, [[0, 0, 1], [0, 1, 1]], labels_true=[1, 2, 2]).choices == {
+        "adjusted_rand": 1,
+        "adjusted_mutual_info": 1,
+    }
+    with pytest.raises(ValueError, match="X is None, but dunn needs the rows"):
+        xclust.evaluate(None, [0, 0, 1], labels_true=[1, 2, 2], indices=["rand", "dunn"])
+    with pytest.raises(ValueError, match="labels has 2 values but labels_true has 3"):
+        xclust.evaluate(None, [0, 1], labels_true=[1, 2, 2])
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("nmi", "normalized_mutual_info"),
+        ("ARI", "adjusted_rand"),
+        ("vi", "variation_of_information"),
+        ("silhouette_score", "silhouette"),
+        ("Davies-Bouldin", "davies_bouldin"),
+        ("accuracy", "matched_accuracy"),
+        ("calinski_harabaz", "calinski_harabasz"),
+    ],
+)
+def test_an_unknown_index_gets_a_suggestion(given, meant):
+    with pytest.raises(ValueError, match=f"Did you mean '{meant}'") as caught:
+        xclust.evaluate([[0], [1]], [0, 1], indices=[given])
+    assert "xie_beni" not in str(caught.value)

@@ -115,3 +115,18 @@ def test_an_inner_search_is_scored_as_its_best_pipeline():
 def test_an_index_takes_a_list_whose_noise_rows_are_missing():
     total = {"total": xclust.Index(lambda rows, _: rows.sum(), better="lower")}
     assert xclust.evaluate([[1], None, [2], [4]], [0, -1, 0, 1], indices=total, noise_label=-1)["total"] == 7
+
+
+@pytest.mark.parametrize("index", ["silhouette", "davies_bouldin", "disco", SILHOUETTE])
+def test_a_model_that_only_isolates_an_outlier_scores_worst(index):
+    rows, scorer = np.vstack([X / [1, 1000, 1], [[900, 0, 0]]]), xclust.scorer(index)
+    merged, parted = (cluster.AgglomerativeClustering(k, linkage="single").fit(rows) for k in (2, 4))
+    assert scorer(merged, rows) in (-1, -math.inf)
+    assert scorer(parted, rows) > -1
+
+
+def test_a_small_group_is_not_stray_in_a_fold():
+    rows = np.random.default_rng(0).normal(size=(630, 2)) + np.repeat([[0], [30]], [600, 30], axis=0)
+    model = xclust.KMeans(2, random_state=0).fit(rows)
+    expected = metrics.silhouette_score(rows[::10], model.labels_[::10])
+    assert xclust.scorer("silhouette")(model, rows[::10]) == pytest.approx(expected)

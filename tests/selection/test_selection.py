@@ -7,7 +7,9 @@ import tracemalloc
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.spatial.distance import pdist
 from sklearn import cluster, metrics
 from sklearn.datasets import load_digits, load_iris, load_wine, make_circles
 from sklearn.mixture import GaussianMixture
@@ -109,7 +111,7 @@ def test_categories_far_apart_are_groups():
 def test_no_structure_is_noted_when_one_is_not_offered(backend):
     X = backend.array(np.random.default_rng(0).normal(size=(60, 3)), "float32")
     selection = xclust.select_k(X, [2, 3], metric="cosine", random_state=0)
-    assert selection.best_k in (2, 3)
+    assert selection.best_k == sorted(selection.choices.values())[1]  # the median of three
     assert has_note(selection, "no structure")
 
 
@@ -176,12 +178,16 @@ def test_a_small_remote_group_is_found_even_if_a_fair_sample_would_miss_it(n, wi
 
 @pytest.mark.parametrize("width", [2, 10])
 def test_a_small_group_that_two_clusters_miss_is_still_structure(width):
-    X = groups(np.eye(2, width, -1) * 10, [990, 10])
+    """Ten rows are the fewest that the rule can find, and it does so for most draws."""
     halves = xclust.KMeans(2, init=np.eye(1, width, 1) * [[-1], [1]])
-    selection = choose(X, range(1, 6), estimator=lambda k: halves if k == 2 else xclust.KMeans(k))
-    labels = selection.model.labels_
-    assert np.array_equal(labels == labels[-1], np.arange(1000) >= 990)
-    assert has_note(selection, "There are 2 groups, but a small one")
+    n_found = 0
+    for seed in range(5):
+        X = groups(np.eye(2, width, -1) * 10, [990, 10], seed)
+        selection = choose(X, range(1, 6), estimator=lambda k: halves if k == 2 else xclust.KMeans(k))
+        labels = selection.model.labels_
+        is_isolated = np.array_equal(labels == labels[-1], np.arange(1000) >= 990)
+        n_found += is_isolated and has_note(selection, "There are 2 groups, but a small one")
+    assert n_found >= 4
 
 
 def test_a_grid_on_which_the_indices_agree_is_no_cloud():
@@ -342,9 +348,10 @@ def test_the_users_estimator_is_left_alone(make):
 
 
 @pytest.mark.parametrize(("X", "k"), [(THREE, 3), (THREE[:40], 1)], ids=["groups", "cloud"])
-def test_precomputed(X, k):
+@pytest.mark.parametrize("distances", [distance_matrix, pdist])
+def test_precomputed(X, k, distances):
     estimator = cluster.AgglomerativeClustering(metric="precomputed", linkage="average")
-    assert xclust.select_k(distance_matrix(X), range(1, 6), estimator=estimator, metric="precomputed").best_k == k
+    assert xclust.select_k(distances(X), range(1, 6), estimator=estimator, metric="precomputed").best_k == k
 
 
 def test_beaten_models_are_dropped():
@@ -427,3 +434,52 @@ def test_groups_that_are_thin_across_a_long_axis_are_structure():
     x = np.repeat([0.5, 1.5, 2.5], 40) + 0.08 * rng.normal(size=120)
     X = np.column_stack([x, 1.5 * x + 0.5 * rng.normal(size=120)])
     assert xclust.select_k(X, range(1, 7), random_state=0).best_k == 3
+
+
+@pytest.mark.parametrize("criterion", ["auto", "silhouette", "davies_bouldin", "disco"])
+def test_splitting_off_an_outlier_does_not_win(criterion):
+    X, single = np.vstack([THREE, [[300, 300]]]), cluster.AgglomerativeClustering(linkage="single")
+    selection = xclust.select_k(X, [2, 4], estimator=single, criterion=criterion, random_state=0)
+    assert selection.best_k == 4
+    assert 2 not in selection.choices.values()
+    assert "stray rows off one big cluster: k = 2." in repr(selection)
+
+
+def test_a_cloud_and_a_few_remote_rows_are_one_group():
+    selection = choose(groups([[0, 0], [60, 0]], [400, 7]), range(1, 5))
+    assert selection.best_k == 1
+    assert has_note(selection, "stray rows")
+
+
+def with_categories(X, *levels):
+    """With a yes/no column for each 2, and one-hot columns for any other number."""
+    rng = np.random.default_rng(5)
+    return np.column_stack([X, *(np.eye(count)[rng.integers(count, size=len(X))][:, count == 2 :] for count in levels)])
+
+
+@pytest.mark.parametrize("levels", [[2], [3], [2, 3]], ids=str)
+@pytest.mark.parametrize("scaled", [slice(4), slice(None)], ids=["as they are", "standardised"])
+def test_unrelated_categories_do_not_multiply_k(levels, scaled):
+    X = with_categories(groups(10 * np.eye(4), 150), *levels)
+    X[:, scaled] = StandardScaler().fit_transform(X[:, scaled])
+    frame = pd.DataFrame(X).add_prefix("c")
+    selection = choose(frame, [1, 2, 3, 4, 5, 8, 12])
+    assert selection.best_k == selection.model.n_clusters == 4
+    assert has_note(selection, ", ".join(map(repr, frame.columns[4:])))
+
+
+def test_a_category_that_changes_nothing_gets_no_note():
+    selection = choose(with_categories(THREE, 2), range(1, 6))
+    assert (selection.best_k, selection.notes) == (3, ())
+
+
+@pytest.mark.parametrize("others", [[], [2]])
+def test_categories_are_the_groups_where_there_are_no_others(others):
+    X = with_categories(groups([[0, 0]], 500) / 20, 4, *others)
+    X[:, 6:] /= 3
+    assert choose(X, range(1, 10)).best_k == 4
+
+
+def test_a_category_that_splits_only_one_group_is_counted():
+    X = groups([[0, 0], [10, 0]], [200, 200])
+    assert choose(np.column_stack([X, 8 * (np.arange(400) < 100)]), range(1, 6)).best_k == 3

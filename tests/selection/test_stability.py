@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import pdist
 from sklearn import cluster, metrics
+from sklearn.datasets import make_moons
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -52,6 +54,7 @@ def test_rows_in_blocks_need_our_estimators(source):
         (lambda X: pd.DataFrame(X, index=-np.arange(len(X))), cluster.KMeans(4)),
         (sparse.coo_array, cluster.KMeans(4)),
         (distance_matrix, cluster.AgglomerativeClustering(4, metric="precomputed", linkage="complete")),
+        (pdist, cluster.AgglomerativeClustering(4, metric="precomputed", linkage="complete")),
         (lambda X: X * np.geomspace(1, 1e6, 8), make_pipeline(StandardScaler(), xclust.KMeans(4))),
     ],
 )
@@ -102,3 +105,41 @@ def test_repeats_prints_and_pickles():
 def test_bad_arguments(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         xclust.stability(CLOUD_AND_GROUP, **{"estimator": xclust.KMeans(2)} | options)
+
+
+def test_a_density_method_gets_each_drawn_row_once():
+    X, _ = make_moons(300, noise=0.05, random_state=0)
+    result = xclust.stability(X, cluster.HDBSCAN(copy=True), n_resamples=6, random_state=0)
+    assert len(result.clusters) == 2
+    assert min(result.clusters.values()) > 0.85
+
+
+@pytest.mark.parametrize("noise", [-1, "noise", np.nan])
+def test_noise_is_no_cluster_and_no_match(noise):
+    class FadesAway:
+        def fit_predict(self, X):
+            second = 1 if len(X) == 90 else noise
+            return [(0, second, noise)[int(x) // 30] for x in X[:, 0]]
+
+    result = xclust.stability(np.arange(90.0)[:, None], FadesAway(), n_resamples=2, noise_label=noise, random_state=0)
+    assert (result.clusters, result.sizes) == ({0: 1, 1: 0}, {0: 30, 1: 30})
+
+
+def test_all_noise_has_no_stable_cluster():
+    result = xclust.stability(CLOUD_AND_GROUP, cluster.DBSCAN(1e-3), random_state=0)
+    assert (result.clusters, repr(result)) == ({}, "The fit found no cluster: every row is noise.")
+
+
+@pytest.mark.parametrize("estimator", [xclust.KMeans(2), cluster.DBSCAN(1, min_samples=20)])
+@pytest.mark.parametrize("weight", [100, 99.5])
+def test_a_heavy_row_is_a_stable_cluster_and_a_weightless_one_is_absent(estimator, weight):
+    result = xclust.stability(
+        [[0], [9], [99]], estimator, sample_weight=[weight, 200, 0], n_resamples=3, random_state=0
+    )
+    assert (sorted(result.sizes.values()), list(result.clusters.values())) == ([weight, 200], [1, 1])
+
+
+def test_limits_on_sizes_can_be_met_in_every_resample():
+    X = np.random.default_rng(0).normal(size=(60, 2)) + np.repeat([[0], [20]], 30, axis=0)
+    result = xclust.stability(X, xclust.BalancedKMeans(2, size_min=25), n_resamples=2, random_state=0)
+    assert min(result.clusters.values()) > 0.85

@@ -1,17 +1,36 @@
 """Checks of options, with errors that name the cause."""
 
+import difflib
 import math
+import re
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+_FEW_CHOICES = 8  # which an error lists even if it can guess the one that was meant
+
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
-    return value
+    if isinstance(value, str) and value in choices:
+        return value
+    guesses = _guesses(value, choices) if isinstance(value, str) else []
+    hint = f" Did you mean {' or '.join(map(repr, guesses))}?" if guesses else ""
+    if guesses and len(choices) > _FEW_CHOICES:
+        raise ValueError(f"{name} must be one of the known names, got {value!r}.{hint}")
+    raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.{hint}")
+
+
+def _guesses(given: str, choices: Collection[str]) -> list[str]:
+    """The choices that `given` abbreviates, as "nmi" and "ARI" do, or else is part of, or else resembles."""
+    word = re.sub(r"[\W_]+", "_", given.lower()).removesuffix("_score").removesuffix("_index")
+    if word in choices:
+        return [word]
+    initials = {choice: "".join(part[:1] for part in choice.split("_") if part != "of") for choice in choices}
+    abbreviated = [choice for choice in choices if "_" in choice and initials[choice] in (word, word.removesuffix("i"))]
+    extended = [choice for choice in choices if len(word) > 2 and word in choice]
+    return abbreviated or extended or difflib.get_close_matches(word, choices)
 
 
 def check_flag(name: str, value: Any) -> bool:

@@ -23,21 +23,8 @@ class Labels(NamedTuple):
     sizes: np.ndarray
 
     def code_of(self, value: Any, name: str) -> int | None:
-        """The code of a label value, or None if no row has it. Missing labels have the last code, and NaN finds it."""
-        if value is None:
-            return None
-        values = self.values.tolist()
-        if getattr(value, "ndim", 0) or isinstance(value, list | tuple | set):
-            raise ValueError(f"{name} must be a single label, got {value!r}. Give all those rows the same label.")
-        value = to_host(value).item() if is_array(value) and not np.isscalar(value) else value
-        if is_missing_label(value):
-            if values and is_missing_label(values[-1]):
-                return len(values) - 1
-        elif value in values:
-            return values.index(value)
-        if twins := [known for known in values if _spelling(known) == _spelling(value)]:
-            raise ValueError(f"{name} is {value!r} but the labels hold {twins[0]!r}. Give it in the labels' own type.")
-        return None
+        """The code of a label value, or None if no row has it."""
+        return position_of(value, self.values, name)
 
     def only(self, index: Shards) -> "Labels":
         """The labels of the rows at the given positions of each block, without the values that no longer occur."""
@@ -51,6 +38,24 @@ class Labels(NamedTuple):
 
 def _spelling(label: Any) -> str:
     return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+
+
+def position_of(value: Any, labels: np.ndarray, name: str) -> int | None:
+    """Where a value is among distinct labels, if anywhere. Missing labels come last, and NaN finds them."""
+    if value is None:
+        return None
+    values = labels.tolist()
+    if getattr(value, "ndim", 0) or isinstance(value, list | tuple | set):
+        raise ValueError(f"{name} must be a single label, got {value!r}. Give all those rows the same label.")
+    value = to_host(value).item() if is_array(value) and not np.isscalar(value) else value
+    if is_missing_label(value):
+        if values and is_missing_label(values[-1]):
+            return len(values) - 1
+    elif value in values:
+        return values.index(value)
+    if twins := [known for known in values if _spelling(known) == _spelling(value)]:
+        raise ValueError(f"{name} is {value!r} but the labels hold {twins[0]!r}. Give it in the labels' own type.")
+    return None
 
 
 def encode_labels(raw: RawLabels, layout: Layout, name: str = "labels") -> Labels:

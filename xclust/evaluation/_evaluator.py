@@ -1,17 +1,21 @@
 """Reports on any number of labelings of the same rows, which share what they can."""
 
+import hashlib
 import math
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from xclust._arrays.libraries import to_host
-from xclust._data.labels import Labels, RawLabels, encode_labels, read_labels
+from xclust._data.labels import Labels, RawLabels, encode_labels, position_of, read_labels
+from xclust._data.layout import Layout
 from xclust._data.metrics import row_metric
 from xclust._data.reading import read_rows
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
-from xclust._data.sources import Source
+from xclust._data.sources import Source, layout_of
 from xclust._engines.choice import Job
 from xclust._runtime.errors import UndefinedIndexError
 from xclust._runtime.lazy import lazy
@@ -19,16 +23,22 @@ from xclust._runtime.progress import steps
 from xclust.evaluation._requests import Request
 from xclust.evaluation.custom import Index, call_index
 from xclust.indices._shared.clustering import Clustering, open_labelled
-from xclust.indices._shared.counts import are_whole, weights_beside
+from xclust.indices._shared.counts import are_whole, counted_rows, weights_beside
 from xclust.indices._shared.matrix import check_matrix
 from xclust.indices.external._contingency import Contingency
 from xclust.indices.silhouette.summary import known_cluster_silhouettes
 from xclust.results import Cluster, Clusters, Report
 
+_FEWEST_ROWS = 10  # a cluster with fewer holds only stray rows
+_LEAST_SHARE = 0.1  # unless it has this share of the largest cluster's rows, as it may in a small table
+
 
 @dataclass(eq=False)
 class Evaluator:
-    """X is validated once for each way in which the metrics read it, and again if a labeling leaves out rows."""
+    """X is validated once for each way in which the metrics read it, and again if a labeling leaves out rows.
+
+    X is None if all the indices are external.
+    """
 
     X: Any
     requests: dict[str, Request]
@@ -43,9 +53,16 @@ class Evaluator:
         return open_labelled(self.X, self.metric, self.noise_label, self.sample_weight)
 
     @lazy
+    def layout(self) -> Layout:
+        if self.X is not None:
+            return self.source.layout
+        assert self.truth is not None
+        return layout_of(self.truth.vector)
+
+    @lazy
     def classes(self) -> Labels:
         assert self.truth is not None
-        return encode_labels(self.truth, self.source.layout, "labels_true")
+        return encode_labels(self.truth, self.layout, "labels_true")
 
     @lazy
     def has_whole_weights(self) -> bool:
@@ -65,29 +82,48 @@ class Evaluator:
             self._opened[metric] = rows
         return rows
 
-    def score(self, labels: Any) -> tuple[Report, Clustering]:
-        """The report, and the clustering whose statistics it was made from."""
-        with self.source.layout.place.active():
-            labeling = _Labeling(self, read_labels(labels, "labels", self.noise_label))
-            return labeling.report(), labeling.clustering
+    def read(self, labels: Any, name: str = "labels") -> RawLabels:
+        raw = read_labels(labels, name, self.noise_label)
+        if (length := raw.vector.shape[0]) != (n_rows := self.layout.n_rows):
+            other = f"labels_true has {n_rows}" if self.X is None else f"X has {n_rows} rows"
+            raise ValueError(f"{name} has {length} values but {other}; they must match.")
+        return raw
+
+    def labeling(self, labels: Any) -> "Labeling":
+        with self.layout.place.active():
+            return Labeling(self, self.read(labels))
 
 
-class _Labeling:
-    """One labeling in each of the forms that indices take, made when the first one asks for it."""
+class Labeling:
+    """One labeling in each of the shapes that indices take, made when the first one asks for it."""
 
     def __init__(self, evaluator: Evaluator, given: RawLabels) -> None:
         self.evaluator = evaluator
         self.given = given
-        self.layout = evaluator.source.layout
+        self.layout = evaluator.layout
         self.labels = encode_labels(given, self.layout)
         self.noise = self.labels.code_of(evaluator.noise_label, "noise_label")
         self.weights = weights_beside(self.labels, self.layout, evaluator.sample_weight)
-        read = partial(evaluator.rows, evaluator.metric)
-        self.clustering = Clustering.of_encoded(self.layout, read, self.labels, self.noise, self.weights)
-        self.views = {self.clustering.rows.metric: self.clustering}
-        for request in evaluator.requests.values():  # so that bad rows fail before any index is computed
-            if (metric := row_metric(request.metric)) not in self.views:
-                self.views[metric] = self.clustering.with_rows(evaluator.rows(metric, self.clustering.kept))
+
+    def digest(self) -> tuple[bytes, ...]:
+        """Equal for labelings that leave out the same rows, and small enough to keep for each."""
+        with self.layout.place.active():
+            kept = counted_rows(self.labels, self.noise, self.weights)
+            return tuple(kept.collect(lambda part: hashlib.sha256(to_host(part).tobytes()).digest())) if kept else ()
+
+    @lazy
+    def clustering(self) -> Clustering:
+        read = partial(self.evaluator.rows, self.evaluator.metric)
+        return Clustering.of_encoded(self.layout, read, self.labels, self.noise, self.weights)
+
+    @lazy
+    def views(self) -> dict[str, Clustering]:
+        """The clustering for each way in which the indices read the rows."""
+        views = {self.clustering.rows.metric: self.clustering}
+        for request in self.evaluator.requests.values():
+            if (metric := row_metric(request.metric)) not in views:
+                views[metric] = self.clustering.with_rows(self.evaluator.rows(metric, self.clustering.kept))
+        return views
 
     @lazy
     def table(self) -> Contingency:
@@ -125,7 +161,12 @@ class _Labeling:
         return entry.compute(self.views[row_metric(metric)], **options)
 
     def report(self) -> Report:
+        with self.layout.place.active():
+            return self._report()
+
+    def _report(self) -> Report:
         requests = self.evaluator.requests
+        views = {} if self.evaluator.X is None else self.views  # so that bad rows fail before any index is computed
         values = {}
         causes = {}
         majorities = self._majorities()
@@ -138,8 +179,16 @@ class _Labeling:
                 values[name] = math.nan
                 causes[name] = str(error)
         directions = {name: request.entry.direction for name, request in requests.items()}
-        counts_noise = any(entry.is_external or entry.judges_noise for entry, _, _ in requests.values())
-        return Report(values, directions, causes, self._clusters(majorities), self.clustering.noise_share, counts_noise)
+        counts_noise = any(request.counts_noise for request in requests.values())
+        if not views:
+            clusters, noise_share = self._clusters_of_labels(majorities)
+            return Report(values, directions, causes, clusters, noise_share, counts_noise)
+        clustering = self.clustering
+        internal = tuple(name for name, request in requests.items() if not request.entry.is_external)
+        sizes = np.maximum(clustering.labels.sizes, clustering.host_cluster_weights)  # a light row is still a row
+        barred = internal if _splits_off_strays(sizes, clustering.noise_share) else ()
+        clusters = self._clusters(majorities)
+        return Report(values, directions, causes, clusters, clustering.noise_share, counts_noise, barred)
 
     def _majorities(self) -> dict[Any, tuple[Any, float]]:
         """By label, the commonest class and its share, for the clusters that have a row of known class."""
@@ -152,6 +201,21 @@ class _Labeling:
         classes, counts = table.majorities
         pairs = zip(table.class_values[classes].tolist(), (counts / table.cluster_sizes).tolist(), strict=True)
         return dict(zip(table.cluster_values.tolist(), pairs, strict=True))
+
+    def _clusters_of_labels(self, majorities: dict[Any, tuple[Any, float]]) -> tuple[Clusters, float]:
+        """What can be said of the clusters without X, and the share of the noise."""
+        labels = self.labels
+        table = Contingency.count(
+            labels, labels, self.layout.home, self.weights, self.evaluator.has_whole_weights, None
+        )
+        noise = position_of(self.evaluator.noise_label, table.class_values, "noise_label")
+        sizes = zip(table.class_values.tolist(), table.class_sizes.tolist(), strict=True)
+        clusters = {
+            label: Cluster(size, None, None, None, *majorities.get(label, (None, None)))
+            for position, (label, size) in enumerate(sizes)
+            if position != noise
+        }
+        return Clusters(clusters), 0.0 if noise is None else float(table.class_sizes[noise] / table.n)
 
     def _clusters(self, majorities: dict[Any, tuple[Any, float]]) -> Clusters:
         clustering = self.clustering
@@ -171,3 +235,14 @@ class _Labeling:
         return Clusters(
             {label: Cluster._make((*fields, *majorities.get(label, (None, None)))) for label, *fields in described}
         )
+
+
+def count_real_clusters(sizes: np.ndarray) -> int:
+    """How many of the clusters with these numbers of rows hold more than strays."""
+    return int(np.count_nonzero(sizes >= min(_FEWEST_ROWS, _LEAST_SHARE * sizes.max(initial=0))))
+
+
+def _splits_off_strays(sizes: np.ndarray, noise_share: float) -> bool:
+    """Whether one cluster holds most of the rows, and all the others are noise or strays."""
+    is_split = len(sizes) > 1 or noise_share > 0
+    return is_split and count_real_clusters(sizes) == 1 and bool((1 - noise_share) * sizes.max() > sizes.sum() / 2)

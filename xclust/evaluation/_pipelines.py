@@ -1,5 +1,6 @@
-"""Pipelines, whose clusters are judged on the rows that their last step sees. scikit-learn is not imported."""
+"""Estimators of any library, and Pipelines, whose clusters are judged on the rows that their last step sees."""
 
+import inspect
 from typing import Any
 
 
@@ -27,3 +28,13 @@ def seen_by_last_step(fitted: Any, X: Any) -> Any:
     for step in transformers(fitted):
         X = step.transform(X)
     return X
+
+
+def takes_weights(step: Any) -> bool:
+    methods = [getattr(step, name) for name in ("fit", "fit_predict") if hasattr(step, name)]
+    return any("sample_weight" in inspect.signature(method).parameters for method in methods)
+
+
+def takes_distances(step: Any) -> bool:
+    """Whether its X is a square matrix, with a row and a column for each point."""
+    return any(str(getattr(step, name, "")).startswith("precomputed") for name in ("metric", "affinity"))

@@ -29,6 +29,10 @@ class Request(NamedTuple):
     metric: str
     options: dict[str, Any]  # all but the metric
 
+    @property
+    def counts_noise(self) -> bool:
+        return self.entry.is_external or self.entry.judges_noise
+
 
 def read_requests(indices: Indices, metric: str, has_truth: bool, sample_weight: Any = None) -> dict[str, Request]:
     """The requests under the names that the report will give them. `metric` has been checked."""

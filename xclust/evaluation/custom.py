@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from xclust._arrays.libraries import from_host, is_array, is_dask, is_sparse, to_host
-from xclust._arrays.ops import take
+from xclust._arrays.libraries import in_memory, to_host
 from xclust._data.arguments import check_choice
 from xclust._data.labels import RawLabels, read_labels
 from xclust._data.metrics import METRICS
 from xclust._data.sources.checks import Reading
 from xclust._data.sources.memory import read_numbers
+from xclust._data.subsets import rows_at
 from xclust._data.validation import as_numbers, as_vector
 from xclust._runtime.errors import UndefinedIndexError
 from xclust.indices._shared.clustering import Clustering
@@ -49,6 +49,7 @@ class Index:
     # The rest answers what the registry's entries do.
     is_external: ClassVar[bool] = False
     metrics: ClassVar[tuple[str, ...]] = METRICS
+    range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -91,9 +92,15 @@ def call_index(index: Index, clustering: Clustering, X: Any, labels: Any, noise_
         options["noise_label"] = noise_label
     elif clustering.kept is not None:
         kept = np.concatenate(clustering.row_numbers.collect(to_host))
-        X = _rows_at(X, kept, clustering.rows.metric == "precomputed")
-        labels = _rows_at(labels, kept)
-        weights = None if weights is None else _rows_at(weights, kept)
+        if (rows := rows_at(X, kept, clustering.rows.metric == "precomputed")) is None:
+            raise TypeError(
+                f"X is a {type(X).__name__}, from which rows that are noise or have no weight cannot be taken out for "
+                "the function of an Index. Pass X as a matrix, or give the function a parameter noise_label, and it "
+                "will get all rows."
+            )
+        X = rows
+        labels = rows_at(labels, kept)
+        weights = None if weights is None else rows_at(weights, kept)
     if weights is not None:
         options["sample_weight"] = weights
 
@@ -114,31 +121,4 @@ def _label_values(raw: RawLabels) -> Any:
         return raw.vector
     is_uniform = len(set(map(type, raw.names))) == 1
     names = np.array(raw.names.tolist()) if is_uniform else raw.names
-    return names[to_host(raw.vector.compute() if is_dask(raw.vector) else raw.vector)]
-
-
-def _rows_at(values: Any, kept: np.ndarray, is_distances: bool = False) -> Any:
-    """Some rows of the user's container, in a container of the same kind."""
-    import narwhals
-
-    if is_distances:
-        if len(getattr(values, "shape", ())) != 2:
-            raise _cannot_leave_out("a vector of distances")
-        return _rows_at(_rows_at(as_numbers(values, "X"), kept).T, kept).T
-    if is_sparse(values):
-        return values.tocsr()[kept]
-    if is_dask(values):
-        return values[kept]
-    if is_array(values):
-        return take(values, from_host(kept, values))
-    frame = narwhals.from_native(values, pass_through=True, allow_series=True)
-    if isinstance(frame, narwhals.DataFrame | narwhals.Series):
-        return frame[kept].to_native()
-    raise _cannot_leave_out(f"a {type(values).__name__}")
-
-
-def _cannot_leave_out(kind: str) -> TypeError:
-    return TypeError(
-        f"X is {kind}, from which rows that are noise or have no weight cannot be taken out for the function of an "
-        "Index. Pass X as a matrix, or give the function a parameter noise_label, and it will get all rows."
-    )
+    return names[to_host(in_memory(raw.vector))]

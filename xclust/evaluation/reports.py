@@ -1,18 +1,17 @@
 """Many indices, for one labeling or several, in one call."""
 
-import hashlib
 from typing import Any
 
 import numpy as np
 
-from xclust._arrays.libraries import to_host
 from xclust._data.labels import RawLabels, name_labelings, read_labels
 from xclust._data.metrics import check_metric
-from xclust._data.shards import Shards
 from xclust._runtime.progress import progress_bar, steps
 from xclust.evaluation._evaluator import Evaluator
 from xclust.evaluation._requests import Indices, read_requests
 from xclust.results import Comparison, Report
+
+_MOST_DISCO_ROWS = 50_000  # up to which a comparison can afford DISCO unasked, though it may visit all pairs
 
 
 def evaluate(
@@ -30,7 +29,8 @@ def evaluate(
     Parameters
     ----------
     X : array of shape (n_samples, n_features)
-        Or the (n_samples, n_samples) distances, with ``metric="precomputed"``.
+        Or the (n_samples, n_samples) distances, with ``metric="precomputed"``. It is read only if an internal index
+        needs it, and otherwise may be None.
     labels : array of shape (n_samples,)
     indices : "all", list of names, or mapping, optional
         An index's name is that of its function without ``_score``. A mapping gives options, or an `Index` of your own,
@@ -66,7 +66,7 @@ def evaluate(
     """
     evaluator = _evaluator(X, indices, labels_true, metric, noise_label, sample_weight)
     with progress_bar("evaluate"):
-        return evaluator.score(labels)[0]
+        return evaluator.labeling(labels).report()
 
 
 def compare(
@@ -85,7 +85,8 @@ def compare(
     ----------
     labelings : mapping of name to labels, sequence of labels, or array of shape (n_labelings, n_samples)
     X, indices, labels_true, metric, noise_label, sample_weight
-        As in `evaluate`.
+        As in `evaluate`. If the labelings leave out different rows as noise, the default indices include DISCO, for up
+        to 50,000 rows in memory and without weights.
 
     Returns
     -------
@@ -97,31 +98,30 @@ def compare(
     >>> import xclust
     >>> comparison = xclust.compare([[0], [2], [10], [12]], {"halves": [0, 0, 1, 1], "mixed": [0, 1, 0, 1]})
     >>> comparison
-    labeling  n_clusters  silhouette  calinski_harabasz  davies_bouldin
-    halves             2      0.7980              50.00          0.2000
-    mixed              2     -0.4000            0.08000           5.000
+    labeling  n_clusters  largest_share  silhouette  calinski_harabasz  davies_bouldin
+    halves             2         0.5000      0.7980              50.00          0.2000
+    mixed              2         0.5000     -0.4000            0.08000           5.000
     >>> comparison.best("davies_bouldin")
     'halves'
     """
     evaluator = _evaluator(X, indices, labels_true, metric, noise_label, sample_weight)
-    named = name_labelings(labelings)
-    n_rows = evaluator.source.layout.n_rows
-    named = {name: _read_labeling(name, labels, n_rows, noise_label) for name, labels in named.items()}
+    named = {name: _read_labeling(name, labels, evaluator) for name, labels in name_labelings(labelings).items()}
+    has_same_rows = noise_label is None or len({evaluator.labeling(labels).digest() for labels in named.values()}) == 1
+    if not has_same_rows and indices is None and _affords_disco(evaluator):
+        evaluator.requests |= read_requests(["disco"], evaluator.metric, has_truth=False)
     reports = {}
-    kept_rows = set()
     with progress_bar("compare"):
         begin = steps(len(named))
         for number, (name, labels) in enumerate(named.items()):
             begin(number)
-            reports[name], clustering = evaluator.score(labels)
-            kept_rows.add(_digest(clustering.kept))
-            del clustering  # its statistics take as much memory as the next one's
-    return Comparison(reports, has_same_rows=len(kept_rows) == 1)
+            reports[name] = evaluator.labeling(labels).report()
+    fair_indices = tuple(name for name, request in evaluator.requests.items() if request.counts_noise)
+    return Comparison(reports, has_same_rows, fair_indices)
 
 
-def _digest(kept: Shards | None) -> tuple[bytes, ...]:
-    """Equal for equal positions, and small enough to keep for every labeling."""
-    return () if kept is None else tuple(kept.collect(lambda part: hashlib.sha256(to_host(part).tobytes()).digest()))
+def _affords_disco(evaluator: Evaluator) -> bool:
+    is_small = len(evaluator.layout.lengths) == 1 and evaluator.layout.n_rows <= _MOST_DISCO_ROWS
+    return is_small and evaluator.X is not None and evaluator.sample_weight is None
 
 
 def _evaluator(
@@ -129,15 +129,18 @@ def _evaluator(
 ) -> Evaluator:
     metric = check_metric(metric)
     requests = read_requests(indices, metric, labels_true is not None, sample_weight)
+    internal = [name for name, request in requests.items() if not request.entry.is_external]
+    takes_what_suits = isinstance(indices, str | None) and indices in (None, "all")
+    if X is None and takes_what_suits and labels_true is not None:
+        requests = {name: request for name, request in requests.items() if name not in internal}
+    elif X is None and internal:
+        raise ValueError(f"X is None, but {internal[0]} needs the rows. Pass X, or labels_true and external indices.")
     truth = None if labels_true is None else read_labels(labels_true, "labels_true", noise_label)
-    return Evaluator(X, requests, metric, truth, noise_label, sample_weight)
+    return Evaluator(X if internal else None, requests, metric, truth, noise_label, sample_weight)
 
 
-def _read_labeling(name: Any, labels: Any, n_rows: int, noise_label: Any) -> RawLabels:
+def _read_labeling(name: Any, labels: Any, evaluator: Evaluator) -> RawLabels:
     """Fail before the first labeling is scored, and say which is at fault."""
     if labels is None or np.isscalar(labels):
         raise ValueError(f"Labeling {name!r} is {labels!r}, not a vector of labels. For one labeling, use evaluate.")
-    raw = read_labels(labels, f"Labeling {name!r}", noise_label)
-    if (length := raw.vector.shape[0]) != n_rows:
-        raise ValueError(f"Labeling {name!r} has {length} values but X has {n_rows} rows; they must match.")
-    return raw
+    return evaluator.read(labels, f"Labeling {name!r}")

@@ -1,14 +1,14 @@
 """An index as the `scoring` of scikit-learn's searches."""
 
 import copy
-import inspect
-import math
 from typing import Any, Self
 
+import numpy as np
+
+from xclust._data.labels import position_of, read_labels
 from xclust._data.metrics import check_metric
-from xclust._runtime.errors import UndefinedIndexError
-from xclust.evaluation._evaluator import Evaluator
-from xclust.evaluation._pipelines import last_step, seen_by_last_step
+from xclust.evaluation._evaluator import Evaluator, count_real_clusters
+from xclust.evaluation._pipelines import last_step, seen_by_last_step, takes_weights
 from xclust.evaluation._requests import Request, read_requests
 from xclust.evaluation.custom import Index
 from xclust.indices.external._contingency import Contingency
@@ -17,9 +17,10 @@ from xclust.indices.external._contingency import Contingency
 def scorer(index: str | Index, **options: Any) -> "Scorer":
     """An index as the `scoring` of `GridSearchCV` or `cross_validate`, negated if lower is better.
 
-    It scores the labels that the estimator predicts for X. One without `predict` is copied and fitted to X. A Pipeline
-    is scored on the rows that its last step sees. An external index takes `y` as the true labels. Where the index is
-    undefined the score is NaN, which a search ranks last.
+    It scores the labels that the estimator predicts for X, within its limits if it is a `BalancedKMeans`. One without
+    `predict` is copied and fitted to X. A Pipeline is scored on the rows that its last step sees. An external index
+    takes `y` as the true labels. Where the index is undefined the score is NaN, which a search ranks last. A model that
+    only splits stray rows off one big cluster gets the worst value in an internal index's range.
 
     Parameters
     ----------
@@ -63,15 +64,14 @@ class Scorer:
         estimator = getattr(estimator, "best_estimator_", estimator)  # of an inner search, which may hold a Pipeline
         rows = seen_by_last_step(estimator, X)
         model = last_step(estimator)
-        labels = model.predict(rows) if hasattr(model, "predict") else _refit(model, rows, sample_weight)
-        if isinstance(entry, Index) or not entry.is_external:
-            evaluator = Evaluator(rows, {"score": request}, request.metric, None, noise_label, sample_weight)
-            value = evaluator.score(labels)[0]["score"]
-        else:  # which has no use for the rows, so they may be anything that the estimator takes
-            try:
-                value = entry.compute(Contingency.of(y, labels, sample_weight, noise_label), **request.options)
-            except UndefinedIndexError:
-                value = math.nan
+        truth = read_labels(y, "labels_true", noise_label) if entry.is_external else None
+        evaluator = Evaluator(
+            None if entry.is_external else rows, {"score": request}, request.metric, truth, noise_label, sample_weight
+        )
+        report = evaluator.labeling(_labels_for(model, rows, sample_weight)).report()
+        value = report["score"]
+        if report.barred and not report.causes and not _found_real_clusters(model, noise_label):
+            value = float(min(entry.range) if entry.direction == "higher" else max(entry.range))
         return value if entry.direction == "higher" else -value
 
     def _request(self, sample_weight: Any = None) -> Request:
@@ -97,9 +97,21 @@ class Scorer:
         return routing
 
 
-def _refit(model: Any, rows: Any, sample_weight: Any) -> Any:
-    """The labels that a copy of the model gives these rows: its own `labels_` belong to the rows it was trained on."""
+def _labels_for(model: Any, rows: Any, sample_weight: Any) -> Any:
+    """The labels that the model gives these rows. Its own `labels_` belong to the rows it was trained on."""
+    if hasattr(model, "predict"):
+        return model.predict(rows)
     if not hasattr(model, "fit_predict"):
         raise TypeError(f"{model!r} gives no labels to score: it has neither predict nor fit_predict.")
-    takes_weights = sample_weight is not None and "sample_weight" in inspect.signature(model.fit).parameters
-    return copy.deepcopy(model).fit_predict(rows, **({"sample_weight": sample_weight} if takes_weights else {}))
+    weights = {"sample_weight": sample_weight} if sample_weight is not None and takes_weights(model) else {}
+    return copy.deepcopy(model).fit_predict(rows, **weights)
+
+
+def _found_real_clusters(model: Any, noise_label: Any) -> bool:
+    """Whether it did in training. A small group then leaves so few rows in a held-out fold that they look stray."""
+    if getattr(model, "labels_", None) is None:
+        return False
+    labels = read_labels(model.labels_, "labels_", noise_label)
+    table = Contingency.of(labels, labels)
+    is_cluster = np.arange(table.shape[0]) != position_of(noise_label, table.class_values, "noise_label")
+    return count_real_clusters(table.class_sizes[is_cluster]) > 1

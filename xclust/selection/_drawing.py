@@ -20,6 +20,8 @@ _EMBEDDED_AXES = 32
 class Sample:
     points: Points
     numbers: np.ndarray  # of the rows that were drawn, ascending
+    rows: np.ndarray  # those rows as their metric reads them
+    weights: np.ndarray
 
     @classmethod
     def of(cls, clustering: Clustering, rng: np.random.Generator) -> "Sample":
@@ -32,7 +34,9 @@ class Sample:
         else:
             values = np.vstack(rows.blocks.collect(_read, rows.layout.starts, numbers))
         center = np.zeros(rows.n_features) if rows.origin is None else -to_host(rows.origin)
-        return cls(Points.of(values, weights, center if rows.is_unit else None, clustering.k, rng), numbers)
+        return cls(
+            Points.of(values, weights, center if rows.is_unit else None, clustering.k, rng), numbers, values, weights
+        )
 
     def labels(self, clustering: Clustering) -> np.ndarray:
         """The cluster of each point."""

@@ -1,12 +1,11 @@
 """The user's estimator: copied, seeded and fitted, whether it is ours, another library's or a Pipeline."""
 
 import copy
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 from xclust._data.metrics import UNIT_METRICS
-from xclust.evaluation._pipelines import last_step, transformers
+from xclust.evaluation._pipelines import last_step, takes_weights, transformers
 from xclust.kmeans.estimator import KMeans
 
 
@@ -64,7 +63,7 @@ def seeded_copy(estimator: Any, seed: int) -> Any:
 def fit_transformers(model: Any, X: Any, sample_weight: Any = None) -> Any:
     """X after the steps before the last, which are fitted to it, with the weights if they take any."""
     for step in transformers(model):
-        weights = {"sample_weight": sample_weight} if sample_weight is not None and _takes_weights(step) else {}
+        weights = {"sample_weight": sample_weight} if sample_weight is not None and takes_weights(step) else {}
         if hasattr(step, "fit_transform"):
             X = step.fit_transform(X, None, **weights)
         else:
@@ -75,13 +74,8 @@ def fit_transformers(model: Any, X: Any, sample_weight: Any = None) -> Any:
 def fit_labels(clusterer: Any, X: Any, sample_weight: Any = None) -> Any:
     if sample_weight is None:
         return clusterer.fit_predict(X)
-    if not _takes_weights(clusterer):
+    if not takes_weights(clusterer):
         raise TypeError(
             f"{type(clusterer).__name__} takes no sample_weight. Repeat the rows, or use another estimator."
         )
     return clusterer.fit_predict(X, sample_weight=sample_weight)
-
-
-def _takes_weights(step: Any) -> bool:
-    methods = [getattr(step, name) for name in ("fit", "fit_predict") if hasattr(step, name)]
-    return any("sample_weight" in inspect.signature(method).parameters for method in methods)

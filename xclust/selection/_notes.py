@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from xclust.selection._categories import Unrelated
 from xclust.selection._rule import Sweep, Verdict
 
 # An index that asks for more than so many times the groups, and so many more, only cuts them up.
 _CLOSE = 1.5
 _FEW = 3
-_SLIGHT = 1.2  # the survey may count this many times the groups by chance
+_SLIGHT = 1.2  # the probes may count this many times the groups by chance
 # A chance valley shows at one or two larger ks, and a real one stays.
 _NEXT_KS = 4
 _MOST_OF_THEM = 3
@@ -21,20 +22,41 @@ def notes_on(verdict: Verdict, k: int) -> tuple[str, ...]:
     return (note,) if note else ()
 
 
+def on_categories(unrelated: Unrelated, overrules: bool) -> str:
+    """Names the columns of categories, which were either left out of the count or are all that it rests on."""
+    names = ", ".join(map(repr, unrelated.names))
+    if len(unrelated.names) == 1:
+        columns = f"X's column {names} has only a few values, which are unrelated to the other columns."
+    else:
+        columns = f"X's columns {names} have only a few values, which are unrelated to the other columns."
+    if not overrules:
+        return f"{columns} The clusters follow those values, and the other columns show no groups."
+    verdict = unrelated.verdict
+    remedy = (
+        f"{columns} The gaps between those values were not counted, and the other columns give k = {verdict.best_k}. "
+        "Fit to the other columns alone, so that those values do not pull the clusters."
+    )
+    return " ".join([remedy, *notes_on(verdict, verdict.best_k)])
+
+
+def on_strays(k: int) -> str:
+    return f"The rows hold one group and a few stray rows, which k = {k} splits off. Sweep again without them."
+
+
 def _on_the_range(verdict: Verdict) -> str | None:
     """Whether no k that was offered can be right."""
     if verdict.is_cloud:
         return "Found no structure: the rows form a single cloud, and any clusters are arbitrary cuts through it."
     if not verdict.can_judge:
         return "There are too few distinct rows to tell groups from chance, so only the indices were asked."
-    survey = verdict.survey
+    structure = verdict.structure
     smallest = verdict.ks[0]
     largest = verdict.ks[-1]
-    n = survey.n_compact_groups
-    is_excess_chance = verdict.finest == largest and n <= _SLIGHT * largest and survey.n_groups <= largest
+    n = structure.n_compact_groups
+    is_excess_chance = verdict.finest == largest and n <= _SLIGHT * largest and structure.n_groups <= largest
     if n > largest and not is_excess_chance:
         return f"The rows hold about {n} groups or more, beyond the range. Try larger k, up to about {2 * n}."
-    if n > 1 and max(n, survey.n_groups) < smallest and verdict.finest == 1:
+    if n > 1 and max(n, structure.n_groups) < smallest and verdict.finest == 1:
         return f"The rows hold about {n} groups, fewer than the range starts with. Try smaller k."
     return None
 
@@ -42,10 +64,12 @@ def _on_the_range(verdict: Verdict) -> str | None:
 def _on_the_groups(verdict: Verdict, k: int) -> str | None:
     """Whether the k clusters are other than the rows' groups."""
     sweep = verdict.sweep
-    survey = verdict.survey
+    structure = verdict.structure
     found = sweep.found[k]
-    n = survey.n_groups
-    is_mixed = survey.are_mixed(sweep.labels[k]) or (survey.n_compact_groups > _CLOSE * k and not survey.is_thin)
+    n = structure.n_groups
+    is_mixed = structure.are_mixed(sweep.labels[k]) or (
+        structure.n_compact_groups > _CLOSE * k and not structure.is_thin
+    )
     if verdict.finest not in (1, k) and not verdict.shows_more(k):
         return f"Consider k = {verdict.finest}, the most clusters with the rows thinning out between them all."
     if found.is_complete and not is_mixed:
@@ -56,18 +80,18 @@ def _on_the_groups(verdict: Verdict, k: int) -> str | None:
             f"There are {found.n_groups} groups, but a small one gets its own cluster only at k = {k}, where a large "
             "one is cut up. Join those parts, or fit a mixture."
         )
-    if n > 1 and n not in verdict.ks and (survey.is_thin or n == survey.n_compact_groups):
+    if n > 1 and n not in verdict.ks and (structure.is_thin or n == structure.n_compact_groups):
         return f"The rows hold about {n} groups, a number that was not tried. Add it and its neighbours to ks."
     if verdict.shows_more(k) and not is_mixed:
         return (
             f"The rows do not thin out clearly between all of the {k} clusters, so the count rests on the indices. "
             "Either groups overlap, or a large one is cut up. See which clusters hold with xclust.stability."
         )
-    if survey.has_shapes:
+    if structure.has_shapes:
         return (
             f"The rows form {f'about {n} groups' if n > 1 else 'strands or patches'} whose shape the estimator "
-            "cuts through. Standardise the columns if their units differ. Otherwise use HDBSCAN, single linkage or "
-            "spectral clustering, and judge the result by disco_score."
+            "cuts through. Standardise the columns if their units differ. Otherwise use HDBSCAN or spectral "
+            "clustering, and choose among the results with xclust.compare and the index 'disco'."
         )
     if found.is_complete:
         return (
@@ -112,7 +136,7 @@ def _sign_of_merging(verdict: Verdict, k: int) -> str | None:
 
 
 def _has_full_oblong_cluster(sweep: Sweep, k: int) -> bool:
-    points = sweep.survey.points
+    points = sweep.structure.points
     labels = sweep.labels[k]
     if points.X.shape[1] == 1:
         return False

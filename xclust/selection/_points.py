@@ -11,7 +11,7 @@ from xclust._runtime.lazy import lazy
 N_NEIGHBORS = 10  # chance leaves no gap this wide in even a thin ring
 FEWEST_POINTS = 12  # that can tell groups from chance
 CLUSTER_POINTS = 32  # enough to show a valley beside a cluster
-MOST_IDLE_PROBE = 135  # clusters that the survey tries on the points, however short the user's range
+MOST_IDLE_PROBE = 135  # clusters that the probes try on the points, however short the user's range
 # For wide rows, whose neighbours are dear to find, and for narrow ones.
 _FEW_POINTS = 2048
 _MANY_POINTS = 8192
@@ -50,7 +50,7 @@ class Points:
         records = np.ascontiguousarray(rows + 0.0).view(f"V{rows.itemsize * rows.shape[1]}")[:, 0]  # -0.0 becomes 0.0
         _, positions, copies = np.unique(records, return_index=True, return_inverse=True)
         weights = np.bincount(copies, weights)
-        steps = _grid_steps(rows[positions])
+        steps = rounding_steps(rows[positions])
         if steps.any() and not np.ptp(rows, axis=0)[steps == 0].any():  # only by rounding are the copies equal
             total = max(min(weights.sum(), sample_size(rows.shape[1], k)), len(weights))
             counts = np.diff(np.round(np.cumsum(weights) * (total / weights.sum())), prepend=0).astype(int)
@@ -115,7 +115,7 @@ def _on_leading_axes(rows: np.ndarray, count: int, rng: np.random.Generator) -> 
     return rows @ principal_axes(directions, count, _AXIS_STEPS, rng)[0]
 
 
-def _grid_steps(rows: np.ndarray) -> np.ndarray:
+def rounding_steps(rows: np.ndarray) -> np.ndarray:
     """For each column of distinct rows, the step between its values if they look rounded, and otherwise 0.
 
     A few evenly spaced values may also be categories, whose gaps are real. They are taken so if the step dwarfs the

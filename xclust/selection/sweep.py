@@ -10,19 +10,21 @@ from xclust._arrays.libraries import in_memory, is_array, to_host
 from xclust._data.arguments import check_choice, check_count, check_random_state
 from xclust._data.labels import read_labels
 from xclust._data.metrics import check_metric
+from xclust._data.subsets import as_square
+from xclust._data.validation import column_names
 from xclust._runtime.progress import progress_bar, steps
-from xclust.evaluation._evaluator import Evaluator
+from xclust.evaluation._evaluator import Evaluator, Labeling
 from xclust.evaluation._pipelines import last_step, transformers
 from xclust.evaluation._requests import Indices, Request, read_requests
-from xclust.indices._shared.clustering import Clustering
 from xclust.indices.registry import INDICES
 from xclust.kmeans.estimator import KMeans
 from xclust.results import Comparison, Report, Selection
+from xclust.selection._categories import Unrelated, find_unrelated
 from xclust.selection._drawing import Sample
 from xclust.selection._estimators import Candidates, fit_labels
-from xclust.selection._notes import notes_on
+from xclust.selection._notes import notes_on, on_categories, on_strays
 from xclust.selection._rule import Sweep, Verdict
-from xclust.selection._survey import Survey
+from xclust.selection._structure import Structure
 
 # These drift one way as clusters are added, whatever the groups, so they can only compare labelings with the same k.
 _WITHOUT_OPINION = ("wcss", "connectivity", "mcclain_rao")
@@ -51,7 +53,8 @@ def select_k(
     criterion : str
         The name of an index or of one of `indices`, to take its choice. ``"auto"`` takes the largest k at which the
         rows thin out between all neighbouring clusters; an index's choice if groups overlap, or the median one if
-        there are none; and 1 for a single cloud. That rule may improve between releases.
+        there are none; and 1 for a single cloud. Columns of categories that are unrelated to the others do not
+        multiply the count. That rule may improve between releases.
     estimator : optional
         An estimator with `n_clusters` and `fit_predict`, a Pipeline that ends in one, or a function from k to any
         estimator with `fit_predict`. It is copied, and is itself left as it is. A Pipeline is scored on the rows that
@@ -85,6 +88,7 @@ def select_k(
     seed = int(random_state if isinstance(random_state, Integral) else rng.integers(2**32))
     requests = _requests(indices, criterion, metric, labels_true is not None, sample_weight, seed)
     truth = None if labels_true is None else read_labels(labels_true, "labels_true")
+    X = as_square(X) if metric == "precomputed" else X
     candidates = Candidates(estimator, X, metric, sample_weight, seed)
     evaluator = Evaluator(X, requests, metric, truth, None, sample_weight)
     ks = _check_ks(ks, candidates, evaluator)
@@ -99,24 +103,41 @@ def select_k(
             models[k] = candidates.make(k)
             if (seen := candidates.prepare(models[k])) is not evaluator.X:
                 evaluator = replace(evaluator, X=seen)
-            report, clustering = _fit_and_score(last_step(models[k]), evaluator)
+            report, labeling = _fit_and_score(last_step(models[k]), evaluator)
             reports = {k: report} | reports
-            with clustering.whole.place.active():
+            with labeling.layout.place.active():
                 if number == 0:
-                    sample = Sample.of(clustering, rng)
-                    sweep = Sweep(Survey(sample.points, k, rng), ks)
-                sweep.add(k, sample.labels(clustering))
+                    sample = Sample.of(labeling.clustering, rng)
+                    sweep = Sweep(Structure(sample.points, k, rng), ks)
+                    unrelated = find_unrelated(sample.rows, sample.weights, column_names(evaluator.X), ks, rng)
+                sweep.add(k, sample.labels(labeling.clustering))
             scores = Comparison(reports)
             votes = {name: choice for name, choice in scores.choices.items() if _has_vote(requests[name])}
-            contenders = (
-                {*sweep.candidates, *votes.values()} if criterion == "auto" else {scores.choices.get(criterion)}
-            )
+            if criterion == "auto":
+                contenders = {*sweep.candidates, *votes.values(), unrelated.verdict.best_k if unrelated else None}
+            else:
+                contenders = {scores.choices.get(criterion)}
             models = {k: model for k, model in models.items() if k in contenders}
-
-        verdict = Verdict(sweep, votes)
-        best_k = verdict.best_k if criterion == "auto" else scores.best(criterion)
-        notes = notes_on(verdict, best_k)
+        best_k, notes = _decide(Verdict(sweep, votes), unrelated, scores, criterion)
     return Selection(best_k, models[best_k], scores, criterion, notes)
+
+
+def _decide(
+    verdict: Verdict, unrelated: Unrelated | None, scores: Comparison, criterion: str
+) -> tuple[int, tuple[str, ...]]:
+    """The answer, and the notes on it."""
+    chosen = None if criterion == "auto" else scores.best(criterion)
+    k = chosen or verdict.best_k
+    notes = notes_on(verdict, k)
+    if unrelated is not None and (notes or k != unrelated.verdict.best_k):
+        if unrelated.overrules(verdict):
+            return chosen or unrelated.verdict.best_k, (on_categories(unrelated, overrules=True),)
+        notes = (" ".join([on_categories(unrelated, overrules=False), *notes]),)
+    if not chosen and scores[k].barred:
+        if k == verdict.finest and verdict.ks[0] == 1:
+            return 1, (on_strays(k),)
+        return verdict.vote, notes_on(verdict, verdict.vote)
+    return k, notes
 
 
 def _check_ks(ks: Any, candidates: Candidates, evaluator: Evaluator) -> list[int]:
@@ -164,7 +185,7 @@ def _requests(
     return requests
 
 
-def _fit_and_score(clusterer: Any, evaluator: Evaluator) -> tuple[Report, Clustering]:
+def _fit_and_score(clusterer: Any, evaluator: Evaluator) -> tuple[Report, Labeling]:
     begin = steps(2)
     begin(0)
     takes_every_row = evaluator.metric != "precomputed" and evaluator.sample_weight is None
@@ -176,4 +197,5 @@ def _fit_and_score(clusterer: Any, evaluator: Evaluator) -> tuple[Report, Cluste
     else:
         labels = fit_labels(clusterer, evaluator.X, evaluator.sample_weight)
     begin(1)
-    return evaluator.score(labels)
+    labeling = evaluator.labeling(labels)
+    return labeling.report(), labeling

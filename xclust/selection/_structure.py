@@ -33,7 +33,7 @@ _UNEVEN = 4  # a ratio of two columns' standard deviations
 
 
 @dataclass(eq=False)
-class Survey:
+class Structure:
     """K-Means at ever more clusters, which when joined follow any shape, and tests of the points as a whole."""
 
     points: Points
