@@ -190,9 +190,8 @@ class Comparison(_Table[Any, Report]):
         if self.has_same_rows:
             return []
         if self.fair_indices:
-            return [
-                f"The labelings leave out different rows, so only {', '.join(self.fair_indices)} can compare them fairly."
-            ]
+            names = ", ".join(self.fair_indices)
+            return [f"The labelings leave out different rows, so only {names} can compare them fairly."]
         return ["The labelings leave out different rows. An index that ignores noise favours the one that drops most."]
 
     def _on_strays(self, prefix: str = "") -> list[str]:

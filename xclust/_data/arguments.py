@@ -17,9 +17,10 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
         return value
     guesses = _guesses(value, choices) if isinstance(value, str) else []
     hint = f" Did you mean {' or '.join(map(repr, guesses))}?" if guesses else ""
+    listed = ", ".join(map(repr, choices))
     if guesses and len(choices) > _FEW_CHOICES:
-        raise ValueError(f"{name} must be one of the known names, got {value!r}.{hint}")
-    raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.{hint}")
+        listed = f"{', '.join(map(repr, guesses))} and {len(choices) - len(guesses)} other names"
+    raise ValueError(f"{name} must be one of {listed}, got {value!r}.{hint}")
 
 
 def _guesses(given: str, choices: Collection[str]) -> list[str]:
