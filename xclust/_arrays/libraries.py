@@ -4,7 +4,7 @@ import importlib
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -83,6 +83,11 @@ def is_low_precision(array: Array) -> bool:
 def on_gpu(array: Array) -> bool:
     """Whether it is a CUDA tensor or a CuPy array."""
     return bool(getattr(array, "is_cuda", False)) or is_cupy_array(array)
+
+
+def on_its_device(array: Array) -> AbstractContextManager[Any]:
+    """For arithmetic outside `Place.active`: CuPy computes on the current device, wherever the operands lie."""
+    return array.device if is_cupy_array(array) else nullcontext()
 
 
 def stays_on_gpu(array: Array) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 import mmap
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from xclust._arrays.libraries import (
     is_low_precision,
     is_sparse,
     on_gpu,
+    on_its_device,
     row_major,
     stays_on_gpu,
     unpacked,
@@ -59,7 +59,7 @@ def open_source(X: Any, is_distances: bool = False, keeps_missing: bool = False)
     if is_chunked(X):
         return open_chunks(X, reading)
     X = read_numbers(X, reading)
-    with Place.of(X).active() if on_gpu(X) else nullcontext():
+    with on_its_device(X):
         if is_distances and X.ndim == 1:
             return open_condensed(for_computing(X), Place.of(X))
         check_matrix_shape(X.shape)

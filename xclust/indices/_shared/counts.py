@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xclust._arrays.libraries import Array, namespace
+from xclust._arrays.libraries import Array, namespace, on_its_device
 from xclust._arrays.ops import nonzero
 from xclust._data.labels import Labels
 from xclust._data.layout import Layout
@@ -36,7 +36,8 @@ def are_whole(sample_weight: Any) -> bool:
         return True
     given = as_numbers(sample_weight, "sample_weight", ndim=1)
     xp = namespace(given)
-    return not (xp.isdtype(given.dtype, "real floating") and xp.any(given > xp.floor(given)))
+    with on_its_device(given):
+        return not (xp.isdtype(given.dtype, "real floating") and xp.any(given > xp.floor(given)))
 
 
 def fractions_error(index: str) -> ValueError:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, Place, in_memory, is_low_precision, namespace, runnable
+from xclust._arrays.libraries import Array, Place, in_memory, is_low_precision, namespace, on_its_device, runnable
 from xclust._arrays.rounding import EXACT_INTEGERS
 from xclust._data.arguments import check_choice, check_count, check_number, check_random_state
 from xclust._data.metrics import CENTROID_METRICS, check_metric
@@ -345,7 +345,8 @@ def copy_centers(values: Array) -> Array:
     home = Place.of(values)
     values = runnable(values)
     xp = namespace(values)
-    return home.adopt(xp.astype(values, xp.float32 if is_low_precision(values) else xp.float64, copy=True))
+    with on_its_device(values):
+        return home.adopt(xp.astype(values, xp.float32 if is_low_precision(values) else xp.float64, copy=True))
 
 
 def _check_resolution(rows: Rows, fit: Fit) -> None:
