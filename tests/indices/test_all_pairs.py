@@ -6,7 +6,7 @@ from scipy.spatial.distance import squareform
 
 import xclust
 from tests.indices.test_density import KINDS, awkward_rows, table_of
-from xclust._engines.portable import PortableEngine
+from xclust.indices.all_pairs._passes import AllPairs
 
 NAMES = ["c_index", "gamma", "point_biserial", "mcclain_rao"]
 
@@ -72,12 +72,23 @@ def test_binary_rows_tie(backend, metric, scale):
     assert report(backend.array(X * scale), X[:, 0] + X[:, 1], metric=metric) == pytest.approx(expected, rel=1e-9)
 
 
-def test_one_pass_serves_all_four(monkeypatch):
-    passes, tally = [], PortableEngine.tally_distances
-    monkeypatch.setattr(PortableEngine, "tally_distances", staticmethod(lambda *a: passes.append(a) or tally(*a)))
-    X = np.random.default_rng(0).normal(size=(600, 3))
-    with xclust.config_context(fused_kernels=False):
-        report(X, slabs(X))
+UNEVEN = {
+    "even": lambda X: X,
+    "long tails": lambda X: np.exp(2 * X),
+    "outliers": lambda X: X * np.where(np.arange(len(X)) % 50, 1, 300)[:, None],
+    "two remote groups": lambda X: X + 30 * (X[:, 1:2] > 1),
+}
+
+
+@pytest.mark.parametrize("fused_kernels", [False, "always"])
+@pytest.mark.parametrize("kind", UNEVEN)
+def test_one_pass_serves_all_four(monkeypatch, kind, fused_kernels):
+    passes = []
+    tally = AllPairs.tally
+    monkeypatch.setattr(AllPairs, "tally", lambda *args, **options: passes.append(args) or tally(*args, **options))
+    X = UNEVEN[kind](np.random.default_rng(0).normal(size=(900, 3)))
+    with xclust.config_context(fused_kernels=fused_kernels):
+        assert report(X, slabs(X)) == pytest.approx(direct(table_of(X, "euclidean"), slabs(X)), abs=1e-5)
     assert len(passes) == 1
 
 

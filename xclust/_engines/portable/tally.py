@@ -8,15 +8,14 @@ from xclust._arrays.ops import arange, at_least, flat, nonzero, take
 from xclust._arrays.tiles import each_tile, slices, tile_bytes
 from xclust._engines.distance_table import distance_table
 from xclust._engines.interface import Block
-from xclust._engines.tallies import Grid, Marks, Query, Sums, Tally
+from xclust._engines.tallies import Marks, Query, Sums, Tally
 
 _AMPLE_CELLS = 2**21  # of a tile: more than there are bins, so that cutting it costs less than sorting it
 
 
 def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Marks, query: Query) -> Tally:
     xp = block.xp
-    has_extremes = not isinstance(query.bins, Grid)
-    edges = from_host(query.bins.edges if isinstance(query.bins, Grid) else query.bins, marks.codes)
+    edges = from_host(query.edges, marks.codes)
     n_cells = max(tile_bytes(block.data) // 8, min(_AMPLE_CELLS, memory_budget(block.data) // 128))
     side = max(1, min(math.isqrt(n_cells), 4 * n_cells // block.n_features))
 
@@ -40,11 +39,11 @@ def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Mark
             values = xp.sort(values, stable=False)
             bounds = xp.concat([from_host([0], cells), xp.searchsorted(values, edges), from_host(values.shape, cells)])
             counts.append(bounds[1:] - bounds[:-1])
-            if has_extremes and values.shape[0]:
+            if query.has_extremes and values.shape[0]:
                 extremes.append(_extremes(values, bounds))
         within, between = to_host(xp.stack(totals))
         sums = Sums(within[0], between[0], *(within + between)[1:])
-        found = to_host(reduce(xp.maximum, extremes)) if extremes else Tally.empty(query.bins).extremes
+        found = to_host(reduce(xp.maximum, extremes)) if extremes else Tally.empty(query).extremes
         return Tally(sums, to_host(xp.stack(counts)), found)
 
     tiles = [
@@ -53,7 +52,7 @@ def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Mark
         for columns in slices(len(others), side)
         if others is not block or rows.start <= columns.start
     ]
-    return reduce(Tally.merge, each_tile(tally, tiles, 8 * n_cells, block.data, tracked=True), Tally.empty(query.bins))
+    return reduce(Tally.merge, each_tile(tally, tiles, 8 * n_cells, block.data, tracked=True), Tally.empty(query))
 
 
 def _totals(values: Array, weights: Array | None, query: Query) -> Array:

@@ -15,20 +15,20 @@ from xclust._data.shards import Shards
 from xclust._engines.distance_table import distance_table
 from xclust._engines.interface import Block
 from xclust._engines.tallies import DIFFERENCES_COLUMNS, Grid, Marks, Query, Tally, takes_products
+from xclust._runtime.lazy import lazy
 from xclust._runtime.progress import steps
 from xclust.indices._shared.clustering import Clustering
 from xclust.indices._shared.gathering import as_one_block, fitting_parts, gather
+from xclust.indices.all_pairs._grids import even_grid, fitted_grid, is_crowded
 
-_MOST_BINS = 2**20  # enough for one pass to rank smoothly spread distances
+FEW_PAIRS = 2**16  # so few are ranked to the last digit, since passes over them cost next to nothing
+_MOST_BINS = 2**20  # enough for one pass to rank distances that do not tie
 _LEAST_BINS = 2**10
 _BIN_BYTES = 256  # of the budget for each bin, with all that is computed from it
 _SAMPLED_ROWS = 256
-_TAIL = 0.002  # of the sampled distances at either end, which may be outliers
 _FLOAT32_SPREAD = 2.0**-7  # of the rows' length: the least mean or deviation that float32 distances give to 1e-5
-_FLOAT32_STEP = 2.0**-22  # of a distance: bins any finer would sort its rounding errors
 _RESOLUTION = 2.0**-44  # of a float64 distance: more than its usual rounding error
 _LEAST_DISTANCE = 1e-140  # its square has all its digits
-_OFF_ROUND = 1 + math.pi / 1000  # keeps the edges off round distances, whose rounding errors they would part
 
 
 class AllPairs:
@@ -55,8 +55,8 @@ class AllPairs:
             self._parts = [range(len(self.rows.blocks))]
             self._whole = as_one_block(clustering, "An index of all pairs")
         longest = max(self._parts, key=self._length)
-        sample, self._origin = self._blocks(longest).reduce(_sample, self.metric)
-        self.query = self._first_query(sample)
+        self._sample, self._origin = self._blocks(longest).reduce(_sample, self.metric)
+        self.query = self._first_query()
         self.survey = self.tally(self.query, in_float64=not self._suits_float32)
         if not math.isfinite(self.survey.sums.squares) or 0 < self.mean_between < _LEAST_DISTANCE:
             raise ValueError(f"Distances near {self.mean_between:.0e} are too extreme to square. Rescale X.")
@@ -137,17 +137,19 @@ class AllPairs:
         weights = None if weights is None else weights.select(part).pool(join)
         return self._blocks(part).map(_marked, codes, weights, self._origin if in_float64 else None, in_float64)
 
-    def _first_query(self, sample: np.ndarray) -> Query:
+    @lazy
+    def fitted_grid(self) -> Grid:
+        return fitted_grid(self._sample[self._sample > self.floor], self.n_bins)
+
+    def _first_query(self) -> Query:
         """A grid around the sampled distances, with sums about the two ranks that the C-index needs."""
         share = self.n_within / self.n_pairs
-        bottom, top, low, middle, high = np.quantile(sample, [_TAIL, 1 - _TAIL, share, 0.5, 1 - share]).tolist()
-        bottom = min(bottom, low, high)
-        top = max(top, low, high)
-        first = max(0.0, bottom - (top - bottom))
-        last = (top + (top - bottom) / 4) * _OFF_ROUND
-        step = max((last - first) / self.n_bins, _FLOAT32_STEP * last) or 1.0
-        grid = Grid(first - step / _OFF_ROUND, step, self.n_bins)
-        return Query(self.metric, grid, grid.edge_near(low), middle, grid.edge_near(high))
+        low, middle, high = np.quantile(self._sample, [share, 0.5, 1 - share]).tolist()
+        grid = even_grid(self._sample, low, high, self.n_bins)
+        if self.n_distances > FEW_PAIRS and is_crowded(grid, self._sample):
+            grid = self.fitted_grid
+        low, high = grid.edges[np.searchsorted(grid.edges[:-1], [low, high])].tolist()
+        return Query(self.metric, grid, low, middle, high)
 
 
 @dataclass

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._engines.tallies import Grid, Query, Tally
-from xclust.indices.all_pairs._passes import AllPairs
+from xclust.indices.all_pairs._passes import FEW_PAIRS, AllPairs
 
 _TOLERANCE = 1e-5
-_FEW_PAIRS = 2**16  # so few are ranked to the last digit, since passes over them cost next to nothing
 _LAST_DIGIT = 1e-13
 _LEAST_GAP = 1e-3  # of both gaps together: a smaller one needs no more digits than one of this size
 _DEEPEST_CUT = 2.0**-30  # of a bin's greatest distance: where its parts begin, if its least is lower still
@@ -17,7 +16,7 @@ _OFF_CENTER = (3 - math.sqrt(5)) / 2  # keeps the edges of a bin's parts off rou
 
 
 def _tolerance(pairs: AllPairs) -> float:
-    return _TOLERANCE if pairs.n_distances > _FEW_PAIRS else _LAST_DIGIT
+    return _TOLERANCE if pairs.n_distances > FEW_PAIRS else _LAST_DIGIT
 
 
 def extreme_gaps(pairs: AllPairs) -> tuple[float, float]:
@@ -25,7 +24,7 @@ def extreme_gaps(pairs: AllPairs) -> tuple[float, float]:
     gaps = [_gap(pairs, pairs.query, pairs.survey, is_upper) for is_upper in (False, True)]
     while True:
         least = _LEAST_GAP * sum(max(gap.value - gap.error, 0.0) for gap in gaps)
-        coarse = [gap for gap in gaps if gap.grid and gap.error > _tolerance(pairs) / 2 * max(gap.value, least)]
+        coarse = [gap for gap in gaps if gap.grid and gap.error > _tolerance(pairs) / 4 * max(gap.value, least)]
         if not coarse:
             return max(gaps[0].value, 0.0), max(gaps[1].value, 0.0)
         is_upper, _, _, grid = max(coarse, key=lambda gap: gap.error)
@@ -47,10 +46,9 @@ def _gap(pairs: AllPairs, query: Query, tally: Tally, is_upper: bool) -> _Gap:
     The pass has summed that for one t. Its slope is W less the number of distances below t, which the histogram gives
     at every edge, and so it can be followed to the top. S_max is the mirror image.
     """
-    grid = query.bins
+    edges = query.edges
     sums = tally.sums
-    (within, between) = tally.counts
-    assert isinstance(grid, Grid)
+    within, between = tally.counts
     within_bins = np.flatnonzero(within > 0)
     between_bins = np.flatnonzero(between > 0)
     nearer, farther = (between_bins, within_bins) if is_upper else (within_bins, between_bins)
@@ -66,24 +64,26 @@ def _gap(pairs: AllPairs, query: Query, tally: Tally, is_upper: bool) -> _Gap:
         pivot = query.low
         value = sums.within - pairs.n_within * query.low + sums.shortfall
     below = np.cumsum(within + between)[:-1]
-    start = round((pivot - grid.low) / grid.step)
-    end = int(np.searchsorted(below, int(rank)))
-    slopes = np.abs(rank - (below[start:end] if start < end else below[end : start + 1]))
-    first_slope = abs(rank - below[start])
-    value -= grid.step * (slopes.sum() - first_slope / 2)  # by trapezoids
-    error = grid.step * first_slope / 2 if 0 < end < grid.n_edges or not first_slope else math.inf
+    start = int(np.searchsorted(edges, pivot))
+    end = int(np.searchsorted(below, int(rank)))  # the slope changes its sign between this edge and the one before
+    span = slice(min(start, max(end - 1, 0)), max(start, end) + 1)
+    slopes = np.maximum(rank - below[span] if start < end else below[span] - rank, 0)
+    value -= np.trapezoid(slopes, edges[span])
+    error = np.diff(edges[span]) @ np.abs(np.diff(slopes)) / 2
+    if end in (0, len(edges)) and rank != below[start]:
+        error = math.inf
     ceiling = query.middle + 2 * math.sqrt(sums.squares / (pairs.n_pairs - rank + 1))  # by Chebyshev's inequality
-    return _Gap(is_upper, float(value), float(error), _zoom(grid, end, ceiling))
+    return _Gap(is_upper, float(value), float(error), _zoom(edges, end, ceiling, pairs.n_bins))
 
 
-def _zoom(grid: Grid, place: int, ceiling: float) -> Grid | None:
+def _zoom(edges: np.ndarray, place: int, ceiling: float, n_bins: int) -> Grid | None:
     """A grid over a bin and its neighbours, as the next pass may round otherwise. The last bin ends at `ceiling`."""
-    low = grid.low + (place - 2) * grid.step if place else 0.0
-    high = grid.low + (place + 1) * grid.step if place < grid.n_edges else ceiling
-    if 0 < place < grid.n_edges and grid.step <= 4 * math.ulp(high):
+    low = float(edges[max(place - 2, 0)]) if place else 0.0
+    high = float(edges[min(place + 1, len(edges) - 1)]) if place < len(edges) else ceiling
+    if 0 < place < len(edges) and edges[place] - edges[place - 1] <= 4 * math.ulp(high):
         return None
-    step = (high - low) / (grid.n_edges - 2)
-    return Grid(low - step, max(step, 2 * math.ulp(high)), grid.n_edges)
+    step = max((high - low) / (n_bins - 2), 2 * math.ulp(high))
+    return Grid.even(low - step, step, n_bins)
 
 
 class Orders(NamedTuple):
@@ -121,9 +121,9 @@ def count_orders(pairs: AllPairs) -> Orders:
     if orders.unknown <= tolerance * orders.known:
         return orders
 
-    assert isinstance(pairs.query.bins, Grid)
-    edges = np.append(pairs.query.bins.edges[(within + between)[:-1] > 0], np.inf)  # start afresh, in float64
-    orders, waiting = _sort_further(pairs, edges, np.zeros(len(edges) + 1, np.int64), Orders(0.0, 0.0, 0.0))
+    # Start afresh, in float64, and with the extremes that reveal ties.
+    grid = pairs.fitted_grid
+    orders, waiting = _sort_further(pairs, grid, np.zeros(len(grid.edges) + 1, np.int64), Orders(0.0, 0.0, 0.0))
     while orders.unknown + waiting.within @ waiting.between > tolerance * orders.known:
         is_cut = np.zeros(len(waiting.least), bool)
         is_cut[np.argsort(waiting.within * waiting.between)[-(pairs.n_bins // 8) :]] = True
@@ -149,9 +149,11 @@ def _cut(bins: _Bins, pairs: AllPairs) -> tuple[np.ndarray, np.ndarray]:
     return edges, np.append(owners, -1)
 
 
-def _sort_further(pairs: AllPairs, edges: np.ndarray, owners: np.ndarray, orders: Orders) -> tuple[Orders, _Bins]:
+def _sort_further(
+    pairs: AllPairs, edges: Grid | np.ndarray, owners: np.ndarray, orders: Orders
+) -> tuple[Orders, _Bins]:
     """A pass that orders the bins which have the same owner. Returns those of them that may need another."""
-    tally = pairs.tally(Query(pairs.metric, edges))
+    tally = pairs.tally(Query(pairs.metric, edges, has_extremes=True))
     filled = np.flatnonzero((owners >= 0) & (tally.extremes[1] >= 0))
     owners = owners[filled]
     (within, between) = tally.counts[:, filled]

@@ -31,12 +31,16 @@ from xclust._engines.cpu.operands.product import GROUP, multiply
 from xclust._engines.cpu.operands.rows import Rows
 from xclust._engines.cpu.pairs.distances import fill_by_differences, fill_from_products
 from xclust._engines.interface import Block
-from xclust._engines.tallies import Grid, Marks, Query, Sums, Tally, takes_products
+from xclust._engines.tallies import CELL_BITS, Grid, Marks, Query, Sums, Tally, takes_products
 from xclust._runtime.progress import steps
 from xclust._runtime.threads import team_size
 
 _TABLE_ROWS = 8 * GROUP
 _POINT_OVERHEAD = 512  # bytes: keeps a panel's turn short where the rows are narrow
+_CELL_SHIFT = 52 - CELL_BITS  # leaves a float64's exponent and its leading bits
+_FIRST_CELL = (1023 << CELL_BITS) - 1  # those of the cell below 1.0, which takes what lies below the grid
+_LEAST_T = 1 - 2.0**-53
+_LOW_HALF = 2**32 - 1
 
 
 class _Side(NamedTuple):
@@ -61,27 +65,37 @@ class _Plan(NamedTuple):
     is_squared: bool
     is_triangle: bool  # a row is paired only with later points
     n_bins: int
-    first_edge: float
-    per_step: float
-    edges: np.ndarray  # empty for a grid
+    has_extremes: bool
+    edges: np.ndarray
+    is_even: bool
+    per_unit: float
+    greatest_t: float
+    cells: np.ndarray  # first bin * 2^32 + number of bins, for a grid's cells and one on either side; else empty
     low: float
     middle: float
     high: float
 
     @classmethod
     def of(cls, query: Query, width: int, is_triangle: bool) -> "_Plan":
-        bins = query.bins
         p = 1 if query.metric == "manhattan" else 2
-        grid, edges = (bins, None) if isinstance(bins, Grid) else (Grid(0.0, 1.0, len(bins)), bins)
+        per_unit = greatest_t = 0.0
+        n_parts = np.empty(0, np.int64)
+        if isinstance(query.bins, Grid):
+            per_unit = float(1 / query.bins.unit)
+            greatest_t = float(1 + Grid.cell_bounds(len(query.bins.n_parts))[-1])
+            n_parts = np.pad(query.bins.n_parts, 1, constant_values=1)
         return cls(
             p,
             takes_products(query.metric, width),
             query.metric == "sqeuclidean",
             is_triangle,
-            grid.n_edges + 1,
-            float(grid.low),
-            float(1 / grid.step),
-            operand(edges, np.float64),
+            len(query.edges) + 1,
+            query.has_extremes,
+            operand(query.edges, np.float64),
+            isinstance(query.bins, Grid) and query.bins.is_even,
+            per_unit,
+            greatest_t,
+            ((np.cumsum(n_parts) - n_parts) << 32) + n_parts,
             *map(float, (query.low, query.middle, query.high)),
         )
 
@@ -95,12 +109,19 @@ class _Counter(NamedTuple):
     table: np.ndarray
     distances: np.ndarray  # of each lane, like the next
     bins: np.ndarray
+    floats: np.ndarray  # the memory of `bins`, through which a float's bits are read
 
     @classmethod
     def empty(cls, plan: _Plan, dtype: Any) -> "_Counter":
         counts = np.zeros(2 * plan.n_bins, np.uint8), np.zeros(2 * plan.n_bins, np.int64)
-        scratch = aligned((_TABLE_ROWS, LANES), dtype), aligned((LANES,), np.float64), aligned((LANES,), np.int64)
-        return cls(*counts, np.full((plan.n_bins if plan.edges.size else 0, 2), -np.inf), *scratch)
+        bins = aligned((LANES,), np.int64)
+        scratch = (
+            aligned((_TABLE_ROWS, LANES), dtype),
+            aligned((LANES,), np.float64),
+            bins,
+            bins.view(np.float64),
+        )
+        return cls(*counts, np.full((plan.n_bins if plan.has_extremes else 0, 2), -np.inf), *scratch)
 
     def tally(self) -> Tally:
         np.add(self.counts, self.low_bytes, out=self.counts)
@@ -132,7 +153,7 @@ def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Mark
 
     # Neither the parts nor the order of a panel's additions depend on the threads.
     parts = slices(len(others), 2 * tile_bytes(block.data) // (Packed.row_bytes(rows.width, dtype) + _POINT_OVERHEAD))
-    pair_time = 1 + rows.width * dtype.itemsize / 512 + (20 if plan.edges.size else 0)
+    pair_time = 1 + rows.width * dtype.itemsize / 512 + (0 if plan.cells.size else 20)
     begin = steps(len(parts))
     for number, span in enumerate(parts):
         begin(number)
@@ -180,22 +201,39 @@ def _tally(rows: _Side, points: _Side, places: np.ndarray, plan: _Plan, counter:
 @inline
 def _count(is_within: Vector, n_lanes: int, plan: _Plan, counter: _Counter) -> None:
     """Add the first of the counter's `distances` to its histogram."""
-    if plan.edges.size:
+    if plan.cells.size:
+        _place_on_grid(plan, counter)
+    else:
         _find_bins(plan.edges, counter.distances, counter.bins)
+    if plan.has_extremes:
         for lane in range(n_lanes):
             extremes = counter.extremes[np.uint64(counter.bins[lane])]
-            distance = counter.distances[lane]
-            extremes[0], extremes[1] = max(extremes[0], -distance), max(extremes[1], distance)
-        bins = load(counter.bins, 0)
-    else:
-        places = fma(load(counter.distances, 0) - plan.first_edge, plan.per_step, 1.0)
-        bins = convert(minimum(maximum(places, 0.0), plan.n_bins - 1), np.int64)
+            extremes[0] = max(extremes[0], -counter.distances[lane])
+            extremes[1] = max(extremes[1], counter.distances[lane])
+    bins = load(counter.bins, 0)
     store(counter.bins, 0, where(is_within, bins, bins + plan.n_bins))
     for lane in range(n_lanes):
         place = np.uint64(counter.bins[lane])
         counter.low_bytes[place] += 1
         if not counter.low_bytes[place]:
             counter.counts[place] += 256
+
+
+@inline
+def _place_on_grid(plan: _Plan, counter: _Counter) -> None:
+    """An even grid needs no cells. Otherwise the leading bits of t name one, and the next 32 a place within it."""
+    units = (load(counter.distances, 0) - plan.edges[0]) * plan.per_unit
+    if plan.is_even:
+        store(
+            counter.bins, 0, convert(minimum(maximum(fma(units, plan.n_bins - 2, 1.0), 0.0), plan.n_bins - 1), np.int64)
+        )
+        return
+    store(counter.floats, 0, minimum(maximum(units + 1.0, _LEAST_T), plan.greatest_t))
+    for lane in range(LANES):
+        t = counter.bins[lane]
+        cell = plan.cells[np.uint64((t >> _CELL_SHIFT) - _FIRST_CELL)]
+        along = (t >> (_CELL_SHIFT - 32)) & _LOW_HALF
+        counter.bins[lane] = (cell + along * (cell & _LOW_HALF)) >> 32
 
 
 @inline
