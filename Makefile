@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-gpu lint bench
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py
@@ -10,6 +10,11 @@ demo: .venv/.demo
 test: .venv/.test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m pytest -n 2 --stand-ins)
+
+# Needs a CUDA build of PyTorch. CuPy is tested too if it is installed in .venv.
+test-gpu: .venv/.test .venv/.bench
+	$(BIN)/python -m pytest --backends cuda,cuda-portable$(shell $(BIN)/python -c "import cupy" 2>/dev/null && echo ,cupy,cupy-portable)
+	$(BIN)/python -m benchmarks gpu --skip-slow
 
 lint: .venv/.lint .venv/.test
 	$(BIN)/ruff check .

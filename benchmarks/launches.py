@@ -1,94 +1,84 @@
 """Count the launches and the waits for the device that small calls make on a GPU. No GPU is needed.
 
-    python -m benchmarks.launches [--list]
+    python -m benchmarks.launches [--portable] [--lines] [--only REGEX]
 
-The kernels run in Triton's interpreter. A launch is a kernel, or any PyTorch operation but a view, an empty
-allocation or the reading of a scalar. A wait is an operation that a GPU must finish before the host can go on.
+The calls run on the tests' stand-ins, with the kernels in Triton's interpreter. A launch is a kernel, or any PyTorch
+operation but a view, an empty allocation or the reading of a scalar. A wait is anything that a GPU must finish before
+the host can go on, blocking uploads included.
 """
 
-import os
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from unittest.mock import patch
-
-os.environ["TRITON_INTERPRET"] = "1"  # before Triton is imported
+import argparse
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
-import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from triton.runtime.interpreter import InterpretedFunction
 
 import xclust
+from tests import stand_ins
+from tests.stand_ins.machine import ledger
 
-N_ROWS, N_FEATURES, K = 2048, 64, 8
-FREE = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view", "lift_fresh", "_local_scalar_dense"}
-WAITING = {"_local_scalar_dense", "nonzero", "bincount", "masked_select", "repeat_interleave"}
-
-
-class Count(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.launches: list[str] = []
-        self.waits: list[str] = []
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        name = operation.overloadpacket.__name__
-        if not operation.is_view and name not in FREE:
-            self.launches.append(name)
-        if name in WAITING:
-            self.waits.append(name)
-        return operation(*args, **(kwargs or {}))
-
-
-@contextmanager
-def counting() -> Iterator[Count]:
-    count, run = Count(), InterpretedFunction.run
-
-    def launch(kernel: InterpretedFunction, *args, **options):
-        count.launches.append(f"kernel {kernel.fn.__name__}")
-        with _disable_current_modes():  # the interpreter's own copies do not count
-            return run(kernel, *args, **options)
-
-    def waiting(method: str) -> Callable:
-        original = getattr(torch.Tensor, method)
-        return lambda *args, **options: count.waits.append(method) or original(*args, **options)
-
-    with (
-        patch.object(InterpretedFunction, "run", launch),
-        patch.object(torch.Tensor, "numpy", waiting("numpy")),
-        patch.object(torch.Tensor, "tolist", waiting("tolist")),
-        count,
-    ):
-        yield count
+N_ROWS = 2048
+N_FEATURES = 64
+K = 8
+BASELINE = json.loads(Path(__file__).with_suffix(".json").read_text())  # release 0.2.0: [launches, waits]
 
 
 def calls() -> dict[str, Callable[[], object]]:
+    import torch
+
     rng = np.random.default_rng(0)
-    labels = torch.from_numpy(rng.integers(K, size=N_ROWS))
-    X = torch.from_numpy(rng.normal(size=(N_ROWS, N_FEATURES)).astype(np.float32))
+    labels = torch.asarray(rng.integers(K, size=N_ROWS), device="cuda")
+    X = torch.asarray(rng.normal(size=(N_ROWS, N_FEATURES)).astype(np.float32), device="cuda")
+    others = labels.flip(0)
+    groups = X + 8 * X[labels]
     start = X[:K].clone()
-    model = xclust.KMeans(K, init=start, max_iter=1).fit(X)
+    model = xclust.KMeans.from_centers(start)
     model.predict(X[:1])  # the first call also checks the centres
+
+    def stream_batches() -> None:
+        learner = xclust.MiniBatchKMeans(K, random_state=0)
+        for batch in groups.split(256):
+            learner.partial_fit(batch)
+
     return {
         "predict": lambda: model.predict(X),
+        "transform": lambda: model.transform(X),
+        "nearest three": lambda: model.nearest(X, 3),
         "Calinski-Harabasz": lambda: xclust.calinski_harabasz_score(X, labels),
         "Davies-Bouldin": lambda: xclust.davies_bouldin_score(X, labels),
         "cosine silhouette": lambda: xclust.silhouette_score(X, labels, metric="cosine"),
         "Euclidean silhouette": lambda: xclust.silhouette_score(X, labels),
+        "Dunn": lambda: xclust.dunn_score(X[:256], labels[:256]),
+        "C-index": lambda: xclust.c_index_score(X, labels),
+        "DISCO": lambda: xclust.disco_score(X[:256], labels[:256]),
+        "adjusted Rand": lambda: xclust.adjusted_rand_score(labels, others),
+        "evaluate": lambda: xclust.evaluate(X, labels),
         "six iterations from a given start": lambda: xclust.KMeans(K, init=start, max_iter=6, tol=0).fit(X),
+        "default fit": lambda: xclust.KMeans(K, random_state=0).fit(groups[:512]),
+        "eight batches of partial_fit": stream_batches,
+        "balanced fit": lambda: xclust.BalancedKMeans(K, random_state=0).fit(groups[:512]),
+        "batched fit": lambda: xclust.BatchedKMeans(K, random_state=0).fit(groups[:512].reshape(4, 128, -1)),
     }
 
 
 def main() -> None:
-    # A model compares centres on the host with a copy, which it does not do on a GPU.
-    with xclust.config_context(fused_kernels="always"), patch("xclust._arrays.snapshot.on_gpu", torch.is_tensor):
-        for title, call in calls().items():
-            with counting() as count:
-                call()
-            print(f"{title:36}{len(count.launches):4} launches {len(count.waits):3} waits", flush=True)
-            if "--list" in sys.argv:
-                print("   ", ", ".join(count.launches), "\n    waits:", ", ".join(count.waits))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--portable", action="store_true", help="count without the kernels")
+    parser.add_argument("--lines", action="store_true", help="name the lines that cause most")
+    parser.add_argument("--only", default="", metavar="REGEX", help="count the calls whose title matches")
+    args = parser.parse_args()
+    stand_ins.install()
+    xclust.set_config(fused_kernels=not args.portable)
+    print(f"{'':36}{'launches':>9}{'0.2.0':>7}{'waits':>9}{'0.2.0':>7}")
+    for title, call in calls().items():
+        if re.search(args.only, title):
+            cost = ledger.cost(call)
+            launches, waits = BASELINE["portable" if args.portable else "kernels"][title]
+            print(f"{title:36}{cost['launches']:9}{launches:7}{cost['waits']:9}{waits:7}", flush=True)
+            if args.lines:
+                print(*(f"    {kind}: {ledger.worst(kind, 8)}" for kind in ("launches", "waits")), sep="\n")
 
 
 if __name__ == "__main__":

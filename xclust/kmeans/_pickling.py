@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, in_memory, is_array, is_dask, to_host
+from xclust._arrays.libraries import Array, in_memory, is_array, to_host
 from xclust._data.sources.chunks import why_unreadable
 from xclust._data.validation import as_numbers
 
@@ -37,7 +37,7 @@ def readable(labels: Array | str, name: str) -> Array:
 
 def pack(attributes: dict[str, Any]) -> dict[str, Any]:
     init = attributes["init"]
-    if not (isinstance(init, str | list | tuple) or is_array(init) or is_dask(init)):
+    if not (isinstance(init, str | list | tuple) or is_array(init)):
         with suppress(TypeError, ValueError):  # a bad parameter is for `fit` to refuse
             attributes = attributes | {"init": as_numbers(init, "init")}  # from a frame, say
     attributes = {name: _plain(value) for name, value in attributes.items()}

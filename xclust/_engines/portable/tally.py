@@ -1,7 +1,10 @@
 """A histogram of the distances of all pairs. Each tile of them is sorted, and then cut at the edges of the bins."""
 
 import math
+import operator
 from functools import reduce
+
+import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, memory_budget, namespace, to_host
 from xclust._arrays.ops import arange, at_least, flat, nonzero, take
@@ -15,11 +18,11 @@ _AMPLE_CELLS = 2**21  # of a tile: more than there are bins, so that cutting it 
 
 def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Marks, query: Query) -> Tally:
     xp = block.xp
-    edges = from_host(query.edges, marks.codes)
+    edges = from_host(np.r_[-math.inf, query.edges, math.inf], marks.codes)
     n_cells = max(tile_bytes(block.data) // 8, min(_AMPLE_CELLS, memory_budget(block.data) // 128))
     side = max(1, min(math.isqrt(n_cells), 4 * n_cells // block.n_features))
 
-    def tally(tile: tuple[slice, slice]) -> Tally:
+    def tally(tile: tuple[slice, slice]) -> tuple[Array, Array, list[Array]]:
         rows, columns = tile
         table = distance_table(block, rows, others, columns, query.metric)
         is_within = marks.codes[rows, None] == other_marks.codes[columns]
@@ -37,14 +40,11 @@ def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Mark
             values = take(flat(table), cells)
             totals.append(_totals(values, None if weights is None else take(weights, cells), query))
             values = xp.sort(values, stable=False)
-            bounds = xp.concat([from_host([0], cells), xp.searchsorted(values, edges), from_host(values.shape, cells)])
+            bounds = xp.searchsorted(values, edges)
             counts.append(bounds[1:] - bounds[:-1])
             if query.has_extremes and values.shape[0]:
                 extremes.append(_extremes(values, bounds))
-        within, between = to_host(xp.stack(totals))
-        sums = Sums(within[0], between[0], *(within + between)[1:])
-        found = to_host(reduce(xp.maximum, extremes)) if extremes else Tally.empty(query).extremes
-        return Tally(sums, to_host(xp.stack(counts)), found)
+        return xp.stack(totals), xp.stack(counts), extremes
 
     tiles = [
         (rows, columns)
@@ -52,7 +52,18 @@ def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Mark
         for columns in slices(len(others), side)
         if others is not block or rows.start <= columns.start
     ]
-    return reduce(Tally.merge, each_tile(tally, tiles, 8 * n_cells, block.data, tracked=True), Tally.empty(query))
+    # The histogram has megabytes, so it is added up where the rows are.
+    parts = each_tile(tally, tiles, 8 * n_cells, block.data, tracked=True)
+    totals, counts, extremes = next(parts)
+    for more_totals, more_counts, more_extremes in parts:
+        totals += more_totals
+        counts += more_counts
+        if more_extremes:
+            extremes = [reduce(xp.maximum, extremes + more_extremes)]
+    within, between = to_host(totals).tolist()
+    sums = Sums(within[0], between[0], *map(operator.add, within[1:], between[1:]))
+    found = to_host(reduce(xp.maximum, extremes)) if extremes else Tally.empty(query).extremes
+    return Tally(sums, to_host(counts), found)
 
 
 def _totals(values: Array, weights: Array | None, query: Query) -> Array:
