@@ -182,10 +182,11 @@ def test_clusters_draws_rows_and_centroids(backend, kind, d):
 
 
 def test_clusters_of_wide_float32_rows_by_direction(backend):
-    X, labels = make("unequal", 90, 200, 4)
+    X, labels = make("unequal", 56, 200, 4)  # too few rows for discriminants
     rows = reference.unit_rows(X)
     ax = plot.clusters(backend.array(X), labels, metric="cosine")
-    assert_allclose(spots(ax, "centers"), spots(plot.clusters(rows, labels), "centers"), atol=1e-4)
+    expected = principal_plane(rows)[0](centroids(rows, labels))
+    assert_allclose(spots(ax, "centers"), expected, atol=1e-3)  # the second axis is iterated, and close to the third
 
 
 def test_clusters_draws_noise_grey_and_lowest():
@@ -531,9 +532,9 @@ def test_rows_in_blocks(source):
     values = xclust.silhouette_samples(rows, labels)
     for given in [None, values]:
         assert_profiles(plot.silhouette(rows, labels, values=given), reference.silhouettes(X, labels), labels)
-    assert_allclose(
-        spots(plot.clusters(rows, labels), "centers"), spots(plot.clusters(X, labels), "centers"), atol=1e-6
-    )
+    few = slice(56)  # too few rows for discriminants
+    centers = spots(plot.clusters(SOURCES[source](X[few]), labels[few]), "centers")
+    assert_allclose(centers, principal_plane(X[few])[0](centroids(X[few], labels[few])), atol=1e-6)
     assert_points(plot.clusters(rows, labels, coordinates=SOURCES[source](X[:, 1:])), X[:, 1:], labels)
     assert_points(plot.clusters(SOURCES[source](X[:, 1:]), labels), X[:, 1:], labels)
     noisy = plot.clusters(SOURCES[source](X[:, 1:]), labels, noise_label=1)

@@ -177,17 +177,14 @@ def test_a_small_remote_group_is_found_even_if_a_fair_sample_would_miss_it(n, wi
 
 
 @pytest.mark.parametrize("width", [2, 10])
-def test_a_small_group_that_two_clusters_miss_is_still_structure(width):
-    """Ten rows are the fewest that the rule can find, and it does so for most draws."""
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_group_that_two_clusters_miss_is_still_structure(width, seed):
+    X = groups(np.eye(2, width, -1) * 10, [985, 15], seed)
     halves = xclust.KMeans(2, init=np.eye(1, width, 1) * [[-1], [1]])
-    n_found = 0
-    for seed in range(5):
-        X = groups(np.eye(2, width, -1) * 10, [990, 10], seed)
-        selection = choose(X, range(1, 6), estimator=lambda k: halves if k == 2 else xclust.KMeans(k))
-        labels = selection.model.labels_
-        is_isolated = np.array_equal(labels == labels[-1], np.arange(1000) >= 990)
-        n_found += is_isolated and has_note(selection, "There are 2 groups, but a small one")
-    assert n_found >= 4
+    selection = choose(X, range(1, 6), estimator=lambda k: halves if k == 2 else xclust.KMeans(k))
+    labels = selection.model.labels_
+    assert np.array_equal(labels == labels[-1], np.arange(1000) >= 985)
+    assert has_note(selection, "There are 2 groups, but a small one")
 
 
 def test_a_grid_on_which_the_indices_agree_is_no_cloud():

@@ -8,10 +8,10 @@ import numpy as np
 
 from xclust._data.metrics import CENTROID_METRICS, check_metric
 from xclust.plot._axes import one_panel, require_matplotlib
-from xclust.plot._labelling import MOST_IN_LEGEND, Labelling
-from xclust.plot._names import cluster_names
 from xclust.plot._picture import at_coordinates, project
 from xclust.plot._scatter import draw_centers, draw_points, label_axes
+from xclust.plot._text.labelling import MOST_IN_LEGEND, Labelling
+from xclust.plot._text.names import cluster_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,9 +15,9 @@ from xclust._data.validation import as_numbers, as_vector
 from xclust.indices._shared.clustering import Clustering, open_clustering
 from xclust.indices.silhouette.formula import silhouettes
 from xclust.plot._axes import one_panel, require_matplotlib
-from xclust.plot._names import cluster_names
 from xclust.plot._style import INK, PALETTE, colors
-from xclust.plot._ticks import TickNames
+from xclust.plot._text.names import cluster_names
+from xclust.plot._text.ticks import TickNames
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,13 +5,11 @@ import numpy as np
 from xclust.selection._categories import Unrelated
 from xclust.selection._rule import Sweep, Verdict
 
-# An index that asks for more than so many times the groups, and so many more, only cuts them up.
-_CLOSE = 1.5
-_FEW = 3
+_CLOSE = 1.5  # times the groups: an index that asks for more only cuts them up
+_FEW = 3  # unless that is within so many more
 _SLIGHT = 1.2  # the probes may count this many times the groups by chance
-# A chance valley shows at one or two larger ks, and a real one stays.
-_NEXT_KS = 4
-_MOST_OF_THEM = 3
+_NEXT_KS = 4  # larger ks in which to look for a further valley
+_MOST_OF_THEM = 3  # must show it, since a chance valley shows in one or two
 _FULL = 1.5  # times the rows of the median cluster: midway between one group and two
 _OBLONG = 1.5  # the ratio of the two largest variances in a pair of round groups, 1.4 deviations apart
 

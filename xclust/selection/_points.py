@@ -12,20 +12,17 @@ N_NEIGHBORS = 10  # chance leaves no gap this wide in even a thin ring
 FEWEST_POINTS = 12  # that can tell groups from chance
 CLUSTER_POINTS = 32  # enough to show a valley beside a cluster
 MOST_IDLE_PROBE = 135  # clusters that the probes try on the points, however short the user's range
-# For wide rows, whose neighbours are dear to find, and for narrow ones.
-_FEW_POINTS = 2048
-_MANY_POINTS = 8192
+_FEW_POINTS = 2048  # of wide rows, whose neighbours are dear to find
+_MANY_POINTS = 8192  # of narrow rows, or for many clusters
 _MOST_VALUES = 1 << 22  # in a sample of very wide rows
 _VALUE_BYTES = 56  # the points, and their distances to centroids, are held in up to seven float64 copies
 _LEAST_POINTS = 512  # however wide the rows or small the memory budget
-# Principal axes to keep, and iterations towards them.
-_LEAST_AXES = 64
-_AXIS_STEPS = 3
+_LEAST_AXES = 64  # principal axes to keep
+_AXIS_STEPS = 3  # iterations towards them
 _TREE_COLUMNS = 8  # up to which a k-d tree finds neighbours, so that more points are affordable
 _TILE = 1 << 19  # distances held at once
-# Between the values of a column.
-_FEW_STEPS = 3
-_MANY_STEPS = 11
+_FEW_STEPS = 3  # a column with fewer between its values holds categories, if another is continuous
+_MANY_STEPS = 11  # and one with so many never does
 _COARSE = 4  # a step, in standard deviations of the widest other column
 
 

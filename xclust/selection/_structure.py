@@ -13,20 +13,16 @@ from xclust.selection._valleys import Separation, most_clusters, separation
 _PROBES = (2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300, 450)  # any number of groups is most of the next one
 _PROBE_ROWS = 5  # for each cluster, at the least
 _PROBE_STEPS = 10  # iterations: a probe with clusters to spare need not be good
-# Of the first six, a cloud shows a chance valley in one or two. Finer ones show more.
-_COARSE_PROBES = 6
-_LASTING = 3
+_COARSE_PROBES = 6  # finer ones show too many valleys by chance
+_LASTING = 3  # of those must show a valley, since a cloud has a chance one in one or two
 _PROBE_WORK = 1 << 25  # a limit on points * columns * k, for probes far beyond the user's range
-# For the tests of a cloud.
-_TEST_POINTS = 1024
-_TEST_COLUMNS = 128
-_TRIALS = 500
-# A uniform cloud has such holes at 2 or 3% of its midpoints.
-_HOLE_NEIGHBORS = 4
-_HOLLOW = 0.06
-# A symmetric cloud has a share of 0.5.
-_MIRROR_NEIGHBORS = 6
-_LOPSIDED = 0.6
+_TEST_POINTS = 1024  # on which a cloud is tested
+_TEST_COLUMNS = 128  # and at most so many of their columns
+_TRIALS = 500  # of those points look for their neighbours
+_HOLE_NEIGHBORS = 4  # a midpoint lies in a hole if it is farther from any point than its ends are from so many
+_HOLLOW = 0.06  # the share of midpoints in holes; a uniform cloud has 2 or 3%
+_MIRROR_NEIGHBORS = 6  # of each point, among the points and their mirror images
+_LOPSIDED = 0.6  # the share of those that are no images; a symmetric cloud has 0.5
 _GOOD_PART = 0.2  # of a group: more than a boundary that is slightly off takes from it
 _THIN = 4  # dimensions, up to which rows trace curves and surfaces. Embeddings spread over ten or more.
 _UNEVEN = 4  # a ratio of two columns' standard deviations

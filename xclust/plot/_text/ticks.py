@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xclust.plot._room import MOST_WIDTH, READABLE, Room, font_sizes, line_breaks
 from xclust.plot._style import LITERAL
+from xclust.plot._text.room import MOST_WIDTH, READABLE, Room, font_sizes, line_breaks
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from xclust.plot._room import MOST_WIDTH, READABLE, Room, font_sizes, line_breaks
 from xclust.plot._style import COLORS_A_SHAPE, GREY, INK, LITERAL, SHAPES, colors, shapes
+from xclust.plot._text.room import MOST_WIDTH, READABLE, Room, font_sizes, line_breaks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,0 +1,1 @@
+"""The names of the clusters, and how they are fitted into a figure."""
