@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, Place, from_host, namespace, runnable, to_host
+from xclust._arrays.libraries import Array, Place, from_host, namespace, on_its_device, runnable, to_host
 from xclust._data.arguments import check_count, check_random_state
 from xclust._data.metrics import CENTROID_METRICS, check_metric
 from xclust._data.rows import Rows
@@ -128,7 +128,9 @@ class BatchedKMeans(KMeans):
         self.n_features_in_ = int(fits.centers.shape[2])
         self._metric = settings.metric
         self.history_ = None
-        if problems.weights is not None and namespace(problems.weights).any(problems.weights == 0):
+        with on_its_device(problems.weights):
+            has_absent = problems.weights is not None and bool(namespace(problems.weights).any(problems.weights == 0))
+        if has_absent:
             [self.labels_] = self._apply(_labels, problems._replace(places_absent=True))
         return self
 
