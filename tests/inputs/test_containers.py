@@ -274,7 +274,7 @@ def test_rows_that_need_converting(form, working_memory):
 
 
 def test_sparse_rows_keep_to_the_budget():
-    X = sparse.random_array((2000, 4096), density=0.001, rng=0, format="csr")  # 62 MiB if dense
+    X = sparse.random_array((2000, 4096), density=0.001, random_state=0, format="csr")  # 62 MiB if dense
     labels = np.arange(2000) % 3
     xclust.wcss_score(X, labels)  # imports are not temporary memory
     with xclust.config_context(working_memory=8):
