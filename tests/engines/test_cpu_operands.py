@@ -4,10 +4,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import xclust
 from xclust._engines.cpu.base.compiler import aligned, kernel
 from xclust._engines.cpu.base.vectors import LANES
 from xclust._engines.cpu.operands.packing import BYTES, pack_panels, pack_points
-from xclust._engines.cpu.operands.product import HAS_BYTE_PRODUCT, multiply
+from xclust._engines.cpu.operands.product import LEVELS, has_byte_product, multiply
 from xclust._engines.cpu.operands.rows import Rows
 
 INTEGERS = [f"{sign}int{size}" for sign in ("", "u") for size in (8, 16, 32, 64)]
@@ -39,14 +40,14 @@ def multiply_panels(panels, points, listed, tables):
         multiply(panels.values[panel], points.values, points.starts, listed, tables[panel])
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64] + [BYTES] * HAS_BYTE_PRODUCT)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64] + [BYTES] * has_byte_product(1))
 @pytest.mark.parametrize("width", [1, 7, 130])
 def test_products_are_within_their_bounds(dtype, width):
     rng = np.random.default_rng(width)
     X, center = rng.normal(size=(150, width)) * np.exp(3 * rng.normal(size=(150, 1))), rng.normal(size=width)
     X[3] = center
-    rows, listed = Rows.of_matrix(X), rng.permutation(150)[:13]
-    panels, points = (pack(rows, np.arange(150), dtype, center) for pack in (pack_panels, pack_points))
+    rows, listed = Rows.of_matrix(X, origin=center), rng.permutation(150)[:13]
+    panels, points = (pack(rows, np.arange(150), dtype) for pack in (pack_panels, pack_points))
     tables = aligned((len(panels.values), 13, LANES), np.float64 if dtype == np.float64 else np.float32)
     multiply_panels(panels, points, listed, tables)
     found, lengths = np.concatenate(tables, axis=1)[:, :150].astype("f8"), np.sqrt(points.norms)
@@ -54,5 +55,28 @@ def test_products_are_within_their_bounds(dtype, width):
     if dtype == BYTES:
         found *= np.outer(points.steps[listed].astype("f8"), panels.steps[:150])
         bound += np.outer(points.losses[listed], lengths + points.losses) + np.outer(lengths[listed], points.losses)
-        assert (points.losses <= 0.02 * lengths).all()
+        assert (points.losses <= 0.03 * lengths).all()
     assert (abs(found - (X - center)[listed] @ (X - center).T) <= bound).all()
+
+
+@pytest.mark.skipif(not has_byte_product(1), reason="this processor has no product in 8 bits")
+@pytest.mark.parametrize("width", [2, 64, 203, 2**16])
+def test_products_of_the_largest_integers_are_exact(width):
+    """Equal sizes make the longest halves, and lone pairs the largest terms. Nothing may saturate or overflow."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (4, width))
+    X = np.vstack([np.ones(width), np.arange(width) < 2, np.arange(width) % 4 < 2, np.arange(width) % 16 < 2, signs])
+    X = np.vstack([X, -X])
+    panels, points = (pack(Rows.of_matrix(X), np.arange(16), BYTES) for pack in (pack_panels, pack_points))
+    integers = points.values.view(np.int8)[:, :width].astype("f8")
+    tables = aligned((1, 16, LANES), np.float32)
+    multiply_panels(panels, points, np.arange(16), tables)
+    np.testing.assert_array_equal(tables[0, :, :16], (integers @ integers.T).astype("f4"))
+    assert abs(integers).max() == LEVELS
+
+
+def test_rows_too_wide_for_8_bits_get_their_true_neighbours():
+    rng = np.random.default_rng(0)
+    X = (np.repeat([1.0, -1.0], 6)[:, None] * rng.choice([-1, 1], 140_000)).astype("f4")
+    X += rng.normal(0, 1e-3, X.shape).astype("f4")
+    with xclust.config_context(fused_kernels="always"):
+        assert xclust.connectivity_score(X, np.repeat([0, 1], 6), n_neighbors=5) == 0

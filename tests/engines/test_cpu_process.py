@@ -10,11 +10,13 @@ import time
 import warnings
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import xclust
+from xclust._engines.cpu.base.compiler import kernel
 from xclust._runtime.threads import share_out, team_size, thread_team
 
 ROOT = Path(xclust.__file__).parents[1]
@@ -83,14 +85,14 @@ def test_a_fork_during_a_call():
 
 
 PROBE = """
-from xclust._engines.cpu.compiler import kernel
-from xclust._engines.cpu.helper import number
+from xclust._engines.cpu.base.compiler import kernel
+from xclust._engines.cpu.base.helper import number
 
 @kernel
 def probe():
     return number()
 """
-HELPER = "from xclust._engines.cpu.compiler import inline\nnumber = inline(lambda: {})"
+HELPER = "from xclust._engines.cpu.base.compiler import inline\nnumber = inline(lambda: {})"
 ASK = """
 import xclust
 from xclust._engines.cpu.probe import probe
@@ -100,19 +102,90 @@ with xclust.config_context(progress=True), progress_bar("probe"):
 """
 
 
-def test_kernels_are_cached_outside_the_package_and_never_stale(tmp_path):
-    package = shutil.copytree(ROOT / "xclust", tmp_path / "xclust", ignore=shutil.ignore_patterns("__pycache__"))
+@pytest.mark.parametrize("is_zipped", [False, True])
+def test_kernels_are_cached_outside_the_package_and_never_stale(tmp_path, is_zipped):
+    source = tmp_path / "source"
+    package = shutil.copytree(ROOT / "xclust", source / "xclust", ignore=shutil.ignore_patterns("__pycache__"))
     (package / "_engines/cpu/probe.py").write_text(PROBE)
 
     def ask(number, cache):
-        (package / "_engines/cpu/helper.py").write_text(HELPER.format(number))
-        done = run("-B", "-c", ASK, folder=tmp_path, NUMBA_CACHE_DIR=str(cache))
+        (package / "_engines/cpu/base/helper.py").write_text(HELPER.format(number))
+        path = shutil.make_archive(tmp_path / "library", "zip", source) if is_zipped else source
+        done = run("-B", "-c", ASK, folder=tmp_path, PYTHONPATH=str(path), NUMBA_CACHE_DIR=str(cache))
         assert done.stdout.split() == [str(number)]
         return "compiling" in done.stderr
 
     assert [ask(number, tmp_path / "cache") for number in (1, 1, 2)] == [True, False, True]
     assert ask(2, package / "py.typed" / "cache")  # a folder that cannot be made
     assert not list(package.rglob("*.nb*"))
+
+
+def double(number):
+    return 2 * number
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    return tmp_path / "xclust"
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: b"cannot\nbe unpickled",
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:1024] + bytes(1024) + data[2048:],
+        lambda data: data[:2000] + bytes([data[2000] ^ 1]) + data[2001:],
+    ],
+    ids=["empty", "text", "truncated", "zeroed", "one bit"],
+)
+def test_a_damaged_file_is_compiled_again_and_replaced(cache, damage):
+    def is_compiled():
+        fresh = kernel(double)
+        assert fresh(21) == 42
+        return bool(fresh.stats.cache_misses)
+
+    assert is_compiled()
+    [path] = cache.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert [is_compiled(), is_compiled()] == [True, False]
+
+
+def test_a_failed_write_leaves_no_draft(cache, monkeypatch):
+    def fill_the_disk(path, data):
+        path.touch()
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    assert kernel(double)(21) == 42
+    assert not list(cache.iterdir())
+
+
+FAULTS = {
+    "no Numba": "sys.modules['numba'] = None",
+    "a module has moved": "import numba; sys.modules['numba.misc.appdirs'] = None",
+    "a class has changed": "import numba; numba.core.compiler.CompileResult._rebuild = lambda: None",
+    "no kernel compiles": "import numba as n; n.config.CACHE_DIR = sys.argv[1]; n.core.compiler.compile_extra = None",
+}
+MAIN_JOB = """
+import numpy as np, xclust
+X = np.random.default_rng(0).normal(size=(2000, 50)).astype("f4")
+model = xclust.KMeans(20, init=X[:20], max_iter=30).fit(X)
+print(model.inertia_, model.predict(X).sum(), xclust.silhouette_score(X, model.labels_))
+"""
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_without_kernels_the_portable_engine_answers_with_one_warning(fault, tmp_path, capsys):
+    exec(MAIN_JOB)  # which also fills the cache
+    expected = np.array(capsys.readouterr().out.split(), float)
+    done = run("-c", f"import sys; {FAULTS[fault]}{MAIN_JOB}", str(tmp_path))
+    np.testing.assert_allclose(np.array(done.stdout.split(), float), expected, rtol=1e-6, atol=1e-6)
+    [warning] = done.stderr.splitlines()
+    assert "portable" in warning
+    assert "Numba" in warning
 
 
 def test_numba_is_loaded_only_for_a_large_job_and_may_be_switched_off():

@@ -14,6 +14,7 @@ import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
 from xclust._arrays.libraries import Array, as_tensor, on_gpu, runnable
+from xclust._engines import cpu
 from xclust._engines.cuda import support
 from xclust._engines.fallback import warn_once
 from xclust._engines.interface import Engine
@@ -58,13 +59,10 @@ def _choose(like: Array, n_rows: int, n_features: int, job: Job) -> tuple[Engine
         n_distances = job.n_centers + (n_rows if job.has_pairs else 0)
         if setting != "always" and not repays_cpu_kernels(n_rows, n_features, n_distances, job.n_ranked):
             return portable, "the job is too small to repay loading the kernels"
-        import numba
-
-        if not numba.config.DISABLE_JIT:
-            from xclust._engines.cpu.engine import CpuEngine
-
-            return CpuEngine(CPU if n_features < CPU.byte_columns else CPU_WIDE), "they are on the host"
-        obstacle = "NUMBA_DISABLE_JIT is set"
+        obstacle = cpu.obstacle()
+        if obstacle is None or setting != "always":
+            thresholds = CPU if n_features < CPU.byte_columns else CPU_WIDE
+            return cpu.open_engine(thresholds), obstacle or "they are on the host"
     else:
         obstacle = f"there are no kernels for a {type(like).__module__} array on {like.device}"
     if setting == "always":

@@ -8,7 +8,7 @@ import numpy as np
 from xclust._arrays.libraries import Array
 from xclust._arrays.ops import Reduction
 from xclust._engines.boxes import Neighbors, Search
-from xclust._engines.cpu import matrices
+from xclust._engines.cpu import matrices, open_engine
 from xclust._engines.cpu import sums as sum_kernels
 from xclust._engines.cpu.nearest import batches, neighbors, panels, tables
 from xclust._engines.cpu.nearest import centers as nearest
@@ -30,6 +30,9 @@ class CpuEngine(PortableEngine):
     thresholds: CpuThresholds
 
     can_read = staticmethod(can_read)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return open_engine, (self.thresholds,)
 
     def _can_search(self, centers: Centers, count: int = 1) -> bool:
         return len(centers) <= MOST_CENTERS and count <= self.thresholds.ranked_centers

@@ -11,17 +11,16 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from xclust._engines.cpu.base.compiler import inline
+from xclust._engines.cpu.base.compiler import CPU_FEATURES, TRIPLE, inline
 
 Vector: TypeAlias = Any
 
-_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
-FEATURES = frozenset(name[1:] for name in _FEATURES.split(",") if name.startswith("+"))
+IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+FEATURES = frozenset(name[1:] for name in CPU_FEATURES.split(",") if name.startswith("+"))
 REGISTER_LANES = 16 if "avx512f" in FEATURES else 8 if FEATURES & {"avx", "avx2"} else 4  # of float32
-N_REGISTERS = 32 if "avx512f" in FEATURES or _TRIPLE.startswith(("aarch64", "arm64")) else 16
+N_REGISTERS = 32 if "avx512f" in FEATURES or IS_ARM else 16
 SPAN = 16  # lanes of a vector that runs along a row
 # Of a vector that runs across rows: an eighth of the registers. Kernels store whole spans into a row of LANES cells.
 LANES = max(REGISTER_LANES * N_REGISTERS // 8, SPAN)
@@ -49,7 +48,7 @@ class _VectorModel(models.PrimitiveModel):
 
 def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
     """The listed lanes of two vectors laid end to end."""
-    lanes = list(lanes)
+    lanes = list(map(int, lanes))
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
 
 
@@ -330,9 +329,15 @@ def head(_: Any, vector: Any, count: Any) -> Any:
     """The vector with zeros after its first `count` lanes."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.select(
-            _first_lanes(builder, values[1], vector.count), values[0], ir.Constant(values[0].type, None)
-        )
+        whole, n_lanes = values
+        before = builder.block
+        with builder.if_then(builder.icmp_signed("<", n_lanes, INT64(vector.count)), likely=False):
+            cut = builder.select(_first_lanes(builder, n_lanes, vector.count), whole, whole.type(None))
+            inside = builder.block
+        result = builder.phi(whole.type)
+        result.add_incoming(whole, before)
+        result.add_incoming(cut, inside)
+        return result
 
     return vector(vector, types.int64), generate
 

@@ -25,7 +25,7 @@ from xclust._engines.cpu.base.vectors import (
     where,
 )
 from xclust._engines.cpu.operands.packing import BYTES, Packed, in_bytes, in_float64, pack_panels, pack_points
-from xclust._engines.cpu.operands.product import GROUP, HAS_BYTE_PRODUCT, multiply
+from xclust._engines.cpu.operands.product import GROUP, has_byte_product, multiply
 from xclust._engines.cpu.operands.rows import Rows, squared_distance
 from xclust._engines.interface import Block
 from xclust._engines.thresholds import CpuThresholds
@@ -108,7 +108,7 @@ def nearest_rows(block: Block, search: Search, queries: np.ndarray, count: int, 
         for rows in _parts(block, np.float64):
             _walk_tree(block, _Tree.of_one_leaf(block, rows), lists, p)
     else:
-        takes_bytes = HAS_BYTE_PRODUCT and block.n_features >= thresholds.byte_columns
+        takes_bytes = has_byte_product(block.n_features) and block.n_features >= thresholds.byte_columns
         coarse = [BYTES, np.float32] if takes_bytes else [np.float32]
         _screen_all(block, lists, [*coarse, np.float64] if block.fits_float32 else [np.float64])
     return found

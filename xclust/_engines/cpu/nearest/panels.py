@@ -73,7 +73,7 @@ class Tiling:
         panels = Packed.empty_panels(len(self.order), self.block.n_features, precision)
 
         def pack(start: int, stop: int) -> None:
-            pack_panels(rows, self.order[start * LANES : stop * LANES], precision, out=panels, first=start)
+            pack_panels(rows, self.order[start * LANES : stop * LANES], precision, out=panels, first=start * LANES)
 
         in_parallel(pack, len(panels.values), LANES * 2 * read_time(rows.width))
         self._copy = self._copies[self._kind] = self._copy._replace(panels=panels)

@@ -16,14 +16,13 @@ from xclust._arrays.libraries import memory_budget
 from xclust._engines.cpu.base.compiler import aligned, inline, operand
 from xclust._engines.cpu.base.vectors import LANES, Vector, convert, fma, full, load, minimum, store
 from xclust._engines.cpu.operands.packing import BYTES, Packed, in_float64, pack_points
-from xclust._engines.cpu.operands.product import GROUP, HAS_BYTE_PRODUCT, multiply
+from xclust._engines.cpu.operands.product import GROUP, has_byte_product, multiply
 from xclust._engines.cpu.operands.rows import Rows
 from xclust._engines.interface import Block, Centers
 from xclust._engines.thresholds import CpuThresholds
 
 EXACT = np.float64
 _LARGEST_TERM = 1e32  # with the rows' squares under 1e30, no sum overflows
-_MOST_BYTE_COLUMNS = 2**16  # or a product could overflow int32
 _TABLES_IN_BUDGET = 128  # one for each thread of a large machine
 # Bytes.
 _NEAR_CACHE = 2**15
@@ -91,7 +90,7 @@ def precisions(block: Block) -> list[Any]:
     """Those that suit the block, the fastest first."""
     if not fits_float32(block):
         return [EXACT]
-    has_bytes = HAS_BYTE_PRODUCT and thresholds_of(block).byte_columns <= block.n_features <= _MOST_BYTE_COLUMNS
+    has_bytes = has_byte_product(block.n_features) and block.n_features >= thresholds_of(block).byte_columns
     return [BYTES, np.float32, EXACT] if has_bytes else [np.float32, EXACT]
 
 

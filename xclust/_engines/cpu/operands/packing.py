@@ -1,24 +1,28 @@
 """Rows as operands of the product: as points, one after another, or as transposed panels.
 
-In 8 bits, a row x is rounded to `step * q`, with integers q up to 127, and `loss` is at least |x - step * q|. A product
-of two rounded rows is then off by at most loss_x (|y| + loss_y) + |x| loss_y. Squared lengths must fit float32.
+In 8 bits, a row x is rounded to `step * q`, with integers q up to LEVELS, and `loss` is at least |x - step * q|. A
+product of two rounded rows is then off by at most loss_x (|y| + loss_y) + |x| loss_y. Squared lengths must fit float32.
+
+With a *dither*, a row stands for `step * (q - dither)`. Its rounding errors are then random, even for discrete data.
+The product of two such rows is step_x step_y (q_x . q_y - shift_x - shift_y).
 """
 
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from xclust._engines.cpu.base.compiler import aligned, inline, kernel, operand
 from xclust._engines.cpu.base.vectors import (
+    INT32,
     INT64,
     LANES,
     REGISTER_LANES,
     SPAN,
     address,
-    convert,
     fma,
     full,
     head,
@@ -35,13 +39,13 @@ from xclust._engines.cpu.base.vectors import (
     sum_lanes,
     where,
 )
-from xclust._engines.cpu.operands.product import PANEL_BIAS
+from xclust._engines.cpu.operands.product import CHUNK, HAS_SHORT_SUMS, LEVELS, LONGEST_HALF, PANEL_BIAS
 from xclust._engines.cpu.operands.rows import Rows, prefetch, read
 
 BYTES = np.int32  # the type of operands in 8 bits, four to a word
 _WHOLE = 1.5 * 2**23  # adding this to a float32 and taking it away rounds to a whole number
-_BIAS_BITS = PANEL_BIAS * 0x01010101  # flipping them adds the bias to each byte of a word
 _LEAST_STEP = 1e-30  # its reciprocal is finite in float32
+_UNDERFLOW = np.float32(2.0**-120)  # more than the squares of a chunk can lose to it
 
 
 @intrinsic
@@ -56,13 +60,14 @@ def in_float64(_: Any, values: Any) -> Any:
 
 
 class Packed(NamedTuple):
-    """The vectors have a value for each row. `steps`, `losses` and a panel's `starts` are filled only in 8 bits."""
+    """The vectors have a value for each row. The last three are filled only in 8 bits, and `starts` only for points."""
 
     values: np.ndarray  # points: (n_rows, padded depth); panels: (n_panels, depth, LANES)
     starts: np.ndarray  # for `multiply`: zero, or in 8 bits what undoes the panel's bias
     norms: np.ndarray  # float64: squared lengths before rounding
-    steps: np.ndarray  # float32
-    losses: np.ndarray  # float32
+    steps: np.ndarray  # float32, like the next two
+    losses: np.ndarray
+    shifts: np.ndarray
 
     @staticmethod
     def row_bytes(width: int, dtype: Any) -> int:
@@ -70,12 +75,14 @@ class Packed(NamedTuple):
 
     @classmethod
     def _empty(cls, shape: tuple[int, ...], n_rows: int, dtype: Any) -> "Packed":
-        vectors = (np.empty(n_rows, kind) for kind in (dtype, np.float64, np.float32, np.float32))
-        return cls(aligned(shape, dtype), *vectors)
+        return cls(aligned(shape, dtype), np.empty(n_rows, dtype), np.empty(n_rows), *np.empty((3, n_rows), np.float32))
 
     @classmethod
     def empty_points(cls, n_rows: int, width: int, dtype: Any) -> "Packed":
-        return cls._empty((n_rows, -(-width // (4 * SPAN if dtype == BYTES else SPAN)) * SPAN), n_rows, dtype)
+        if dtype != BYTES:
+            return cls._empty((n_rows, -(-width // SPAN) * SPAN), n_rows, dtype)
+        n_chunks = -(-width // CHUNK)
+        return cls._empty((n_rows, n_chunks * (CHUNK // 4 + HAS_SHORT_SUMS)), n_rows, dtype)
 
     @classmethod
     def empty_panels(cls, n_rows: int, width: int, dtype: Any) -> "Packed":
@@ -83,134 +90,157 @@ class Packed(NamedTuple):
         return cls._empty((n_panels, -(-width // 4) if dtype == BYTES else width, LANES), n_panels * LANES, dtype)
 
 
-class Dither(NamedTuple):
-    """With it, a row stands for `step * (q - values)`. Its rounding errors are then random, even for discrete data.
+class Packer(NamedTuple):
+    """What `pack` needs beside the rows, for one thread."""
 
-    The product of two such rows is step_x step_y (q_x . q_y - shift_x - shift_y).
-    """
-
-    values: np.ndarray  # float32, for each column, and then a span of zeros
-    shifts: np.ndarray  # float32, filled for each point, or for each row of the last panel
+    points: Packed  # the result; for panels, scratch for LANES points
+    panels: Packed  # the result, or empty
+    line: np.ndarray  # scratch for a row in float32
+    dither: np.ndarray  # for each column and then a span of zeros, or empty
 
     @classmethod
-    def of(cls, width: int, n_rows: int) -> "Dither":
-        return cls(_dither_values(width), np.zeros(n_rows, np.float32))
+    def of_points(cls, points: Packed, width: int, *, is_dithered: bool = False) -> "Packer":
+        dither = _dither(width) if is_dithered else np.empty(0, np.float32)
+        return cls(points, _no_panels(points.values.dtype), np.empty(width + SPAN, np.float32), dither)
+
+    @classmethod
+    def of_panels(cls, panels: Packed, width: int, *, is_dithered: bool = False) -> "Packer":
+        points = Packed.empty_points(LANES, width, panels.values.dtype)
+        return cls.of_points(points, width, is_dithered=is_dithered)._replace(panels=panels)
+
+
+@lru_cache
+def _no_panels(dtype: Any) -> Packed:
+    return Packed.empty_panels(0, 0, dtype)
 
 
 @lru_cache(maxsize=8)
-def _dither_values(width: int) -> np.ndarray:
-    values = np.random.default_rng(0).uniform(-0.499, 0.499, width)  # under a half, or 127 could be rounded to 128
+def _dither(width: int) -> np.ndarray:
+    values = np.random.default_rng(0).uniform(-0.499, 0.499, width)  # under a half, or rounding could pass LEVELS
     return np.concatenate([values, np.zeros(SPAN)], dtype=np.float32)
 
 
-def pack_points(rows: Rows, index: np.ndarray, dtype: Any, center: np.ndarray | None = None) -> Packed:
-    """The rows at `index`, less `center`, as points."""
+def pack_points(rows: Rows, index: np.ndarray, dtype: Any) -> Packed:
+    """The rows at `index`, as points."""
     points = Packed.empty_points(len(index), rows.width, dtype)
-    fill_points(rows, operand(index, np.int64), operand(center, np.float64), points, _line(rows))
+    pack(rows, operand(index, np.int64), np.empty(0), Packer.of_points(points, rows.width), 0)
     return points
 
 
-def pack_panels(
-    rows: Rows,
-    index: np.ndarray,
-    dtype: Any,
-    center: np.ndarray | None = None,
-    out: Packed | None = None,
-    first: int = 0,
-) -> Packed:
-    """The rows at `index`, less `center`, as panels: new ones, or those of `out` from number `first` on.
-
-    The last row is repeated to fill the last panel.
-    """
+def pack_panels(rows: Rows, index: np.ndarray, dtype: Any, out: Packed | None = None, first: int = 0) -> Packed:
+    """The rows at `index`, as panels: new ones, or those of `out` from row `first` on."""
     out = Packed.empty_panels(len(index), rows.width, dtype) if out is None else out
-    index = operand(index, np.int64)
-    center = operand(center, np.float64)
-    scratch = _line(rows)
-    fill_panels(rows, index, center, out, first, Packed.empty_points(LANES, rows.width, dtype), scratch)
+    pack(rows, operand(index, np.int64), np.empty(0), Packer.of_panels(out, rows.width), first)
     return out
 
 
-def _line(rows: Rows) -> np.ndarray:
-    return np.empty(rows.width + SPAN, np.float32)
-
-
 @kernel
-def fill_points(
-    rows: Rows, index: np.ndarray, center: np.ndarray, points: Packed, line: np.ndarray, dither: Dither | None = None
-) -> None:
-    """`pack_points` into the first of `points`, with scratch for a row and a span more. An empty `center` is none."""
-    for place in range(len(index)):
-        prefetch(rows, index[min(place + rows.ahead, len(index) - 1)])
-        squares = full(SPAN, 0, np.float64)
-        sizes = full(SPAN, 127 * _LEAST_STEP, np.float32)
-        for column in range(0, rows.width, SPAN):
-            values = read(rows, index[place], column)
-            if center.size:
-                values -= load_span(center, column)
-            values = head(values, rows.width - column)
-            squares = fma(values, values, squares)
-            if in_bytes(points.values):
-                store(line, column, values)
-                sizes = maximum(sizes, abs(convert(values, np.float32)))
-            else:
-                store(points.values, (place, column), values)
-        points.norms[place] = sum_lanes(squares)
-        points.starts[place] = 0
-        if in_bytes(points.values):
-            _round_to_bytes(line, rows.width, max_lanes(sizes) / np.float32(127), points, place, dither)
+def pack(rows: Rows, index: np.ndarray, center: np.ndarray, packer: Packer, first: int) -> None:
+    """Write the rows at `index`, less `center` unless that is empty, to the result from its row `first` on.
+
+    The last row is repeated to fill the last panel.
+    """
+    points = packer.points
+    panels = packer.panels
+    for start in range(0, len(index), LANES):
+        count = min(LANES, len(index) - start)
+        target = first + start
+        for lane in range(count):
+            prefetch(rows, index[min(start + lane + rows.ahead, len(index) - 1)])
+            _pack_point(rows, index[start + lane], center, packer, lane if panels.norms.size else target + lane)
+        if not panels.norms.size:
+            continue
+        _copy_lanes(points.norms, count, panels.norms, target)
+        if in_bytes(panels.values):
+            _copy_lanes(points.steps, count, panels.steps, target)
+            _copy_lanes(points.losses, count, panels.losses, target)
+            _copy_lanes(points.shifts, count, panels.shifts, target)
+        for lane in range(0, LANES, REGISTER_LANES):
+            for column in range(0, panels.values.shape[1], REGISTER_LANES):
+                _transpose_square(points.values, count - 1, panels.values[target // LANES], lane, column)
 
 
 @inline
-def _round_to_bytes(line: np.ndarray, width: int, step: Any, points: Packed, place: int, dither: Dither | None) -> None:
+def _copy_lanes(source: np.ndarray, count: int, target: np.ndarray, first: int) -> None:
+    store(target, first, where(lane_numbers(LANES) < count, load(source, 0), source[count - 1]))
+
+
+@inline
+def _pack_point(rows: Rows, row: int, center: np.ndarray, packer: Packer, place: int) -> None:
+    points = packer.points
+    squares = full(SPAN, 0, np.float64)
+    for column in range(0, rows.width, SPAN):
+        values = read(rows, row, column)
+        if center.size:
+            values -= load_span(center, column)
+        values = head(values, rows.width - column)
+        squares = fma(values, values, squares)
+        if in_bytes(points.values):
+            store(packer.line, column, values)
+        else:
+            store(points.values, (place, column), values)
+    points.norms[place] = sum_lanes(squares)
+    points.starts[place] = 0
+    if in_bytes(points.values):
+        _round_to_bytes(packer.line, rows.width, packer.dither, points, place)
+
+
+@inline
+def _least_step(line: np.ndarray, width: int) -> Any:
+    """With which no value exceeds LEVELS, and no half of a chunk is too long for a short sum."""
+    sizes = full(SPAN, LEVELS * _LEAST_STEP, np.float32)
+    longest = np.float32(0)
+    for chunk in range(0, width, CHUNK):
+        squares = full(SPAN, 0, np.float32)
+        for column in range(chunk, min(chunk + CHUNK, width), SPAN):
+            values = load_span(line, column)
+            sizes = maximum(sizes, abs(values))
+            squares = fma(values, values, squares)
+        if HAS_SHORT_SUMS:
+            low, high = _sum_halves(squares)
+            longest = max(longest, low, high)
+    return max(max_lanes(sizes) / np.float32(LEVELS), np.sqrt(longest + _UNDERFLOW) / np.float32(LONGEST_HALF))
+
+
+@inline
+def _round_to_bytes(line: np.ndarray, width: int, dither: np.ndarray, points: Packed, place: int) -> None:
+    step = _least_step(line, width)
     per_step = np.float32(1) / step
     integers = points.values.view(np.int8)
-    total = lost = shift = full(SPAN, 0, np.float32)
-    for column in range(0, width, SPAN):
-        exact = load_span(line, column) * per_step
-        if dither is not None:
-            noise = load_span(dither.values, column)
-            exact += noise
-        rounded = (exact + _WHOLE) - _WHOLE
-        if dither is not None:
+    lost = shift = total = full(SPAN, 0, np.float32)
+    for chunk in range(0, width, CHUNK):
+        for column in range(chunk, min(chunk + CHUNK, width), SPAN):
+            noise = load_span(dither, column) if dither.size else full(SPAN, 0, np.float32)
+            exact = fma(load_span(line, column), per_step, noise)
+            rounded = (exact + _WHOLE) - _WHOLE
+            store(integers, (place, column), rounded)
+            total += rounded
             shift = fma(fma(noise, -0.5, rounded), noise, shift)
-        store(integers, (place, column), rounded)
-        total += rounded
-        lost = fma(exact - rounded, exact - rounded, lost)
-    points.starts[place] = -PANEL_BIAS * sum_lanes(total)
+            lost = fma(exact - rounded, exact - rounded, lost)
+        if HAS_SHORT_SUMS:
+            low, high = _sum_halves(total * -PANEL_BIAS)
+            points.values[place, -1 - chunk // CHUNK] = (np.int32(high) << 16) | (np.int32(low) & 0xFFFF)
+            total = full(SPAN, 0, np.float32)
+    points.starts[place] = -PANEL_BIAS * np.int32(sum_lanes(total))
     points.steps[place] = step
-    if dither is not None:
-        dither.shifts[place] = sum_lanes(shift)
+    points.shifts[place] = sum_lanes(shift)
     # The rest is for the roundings in float32: of the sum, and three of each value.
     points.losses[place] = 1.001 * step * np.sqrt(sum_lanes(lost)) + 2.0**-22 * np.sqrt(points.norms[place])
 
 
-@kernel
-def fill_panels(
-    rows: Rows,
-    index: np.ndarray,
-    center: np.ndarray,
-    panels: Packed,
-    first: int,
-    points: Packed,
-    line: np.ndarray,
-    dither: Dither | None = None,
-) -> None:
-    """`pack_panels`, with scratch for LANES points and that of `fill_points`."""
-    for start in range(0, len(index), LANES):
-        count = min(LANES, len(index) - start)
-        panel = first + start // LANES
-        fill_points(rows, index[start : start + count], center, points, line, dither)
-        is_own = lane_numbers(LANES) < count
-        last = count - 1
-        target = panel * LANES
-        store(panels.norms, target, where(is_own, load(points.norms, 0), points.norms[last]))
-        if in_bytes(panels.values):
-            store(panels.starts, target, where(is_own, load(points.starts, 0), points.starts[last]))
-            store(panels.steps, target, where(is_own, load(points.steps, 0), points.steps[last]))
-            store(panels.losses, target, where(is_own, load(points.losses, 0), points.losses[last]))
-        for lane in range(0, LANES, REGISTER_LANES):
-            for column in range(0, panels.values.shape[1], REGISTER_LANES):
-                _transpose_square(points.values, last, panels.values[panel], lane, column)
+@intrinsic
+def _sum_halves(_: Any, span: Any) -> Any:
+    """The sum over the first two columns of each word, and that over the other two."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        [vector] = values
+        while (count := vector.type.count) > 4:
+            vector = builder.fadd(*(shuffle(builder, vector, vector, half) for half in np.split(np.arange(count), 2)))
+        vector = builder.fadd(vector, shuffle(builder, vector, vector, [1, 0, 3, 2]))
+        halves = [builder.extract_element(vector, INT32(lane)) for lane in (0, 2)]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(span.dtype, 2)(span), generate
 
 
 @intrinsic
@@ -230,7 +260,9 @@ def _transpose_square(_: Any, points: Any, last: Any, panel: Any, lane: Any, col
             lines = [shuffle(builder, *pair, half) for pair in pairs for half in (woven[:n], woven[n:])]
         depth = builder.extract_value(context.make_array(panel)(context, builder, target).shape, 0)
         for step, line in enumerate(lines):
-            line = builder.xor(line, repeat(builder, word(_BIAS_BITS), n)) if points.dtype == types.int32 else line
+            if points.dtype == types.int32:
+                bias = repeat(builder, ir.IntType(8)(PANEL_BIAS), 4 * n)
+                line = builder.bitcast(builder.add(builder.bitcast(line, bias.type), bias), line.type)
             with builder.if_then(builder.icmp_signed("<", level := builder.add(column, INT64(step)), depth)):
                 store_at(builder, address(context, builder, panel, target, [level, lane], n), line)
 

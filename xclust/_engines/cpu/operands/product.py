@@ -1,22 +1,33 @@
 """The one product routine: a panel of LANES rows against listed points, in float64, float32 or 8 bits.
 
 A panel is stored transposed, of shape (depth, LANES), so each lane is a row and each point's values are broadcast. A
-list of points then needs no gather. In 8 bits the arrays are int32, with four columns in each word.
+list of points then needs no gather. In 8 bits the arrays are int32, with four columns in each word, and the processor
+has one of three instructions for them:
+
+| instruction | on                     | the panel's bytes | adds into                                  |
+| `vpdpbusd`  | x86 with VNNI          | unsigned          | 32 bits                                    |
+| `sdot`      | ARM                    | signed            | 32 bits                                    |
+| `pmaddubsw` | other AVX2 and AVX-512 | unsigned          | two halves of 16 bits, each for two columns |
+
+Widening the halves costs as much as a product, so they are *short sums* over a CHUNK of columns. Packing rounds so
+coarsely that a half's integers have a length of at most sqrt(2^15), and by Cauchy-Schwarz its true sum then fits. On
+the way it may wrap around, and the panel's bias is taken out modulo 2^16.
 """
 
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from xclust._engines.cpu.base.compiler import CACHE_LINE, inline
+from xclust._engines.cpu.base.compiler import CACHE_LINE, CPU_FEATURES, CPU_NAME, TRIPLE, inline
 from xclust._engines.cpu.base.vectors import (
     FEATURES,
     INT64,
+    IS_ARM,
     LANES,
     N_REGISTERS,
     REGISTER_LANES,
@@ -35,10 +46,41 @@ from xclust._engines.cpu.base.vectors import (
     store_at,
 )
 
-_HAS_VNNI = ("avx512vnni" if REGISTER_LANES == 16 else "avxvnni") in FEATURES
-HAS_BYTE_PRODUCT = _HAS_VNNI or (REGISTER_LANES == 8 and "avx2" in FEATURES)
-PANEL_BIAS = 128 if _HAS_VNNI else 0  # added to each byte of a panel, since VNNI takes one side unsigned
+_SUM_OF_SQUARES = """
+declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
+define i32 @sum_of_squares(<16 x i8> %bytes) {
+    %words = sext <16 x i8> %bytes to <16 x i32>
+    %squares = mul <16 x i32> %words, %words
+    %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %squares)
+    ret i32 %sum
+}"""
+
+
+def _byte_instruction() -> str | None:
+    if IS_ARM:  # where the processor's name implies `sdot` and its features omit it: see whether LLVM would use it
+        machine = binding.Target.from_triple(TRIPLE).create_target_machine(CPU_NAME, CPU_FEATURES)
+        return "sdot" if "sdot" in machine.emit_assembly(binding.parse_assembly(_SUM_OF_SQUARES)) else None
+    if ("avx512vnni" if REGISTER_LANES == 16 else "avxvnni") in FEATURES:
+        return "vpdpbusd"
+    return "pmaddubsw" if ("avx512bw" if REGISTER_LANES == 16 else "avx2") in FEATURES else None
+
+
+BYTE_INSTRUCTION = _byte_instruction()
+HAS_SHORT_SUMS = BYTE_INSTRUCTION == "pmaddubsw"
+LEVELS = 90 if HAS_SHORT_SUMS else 127  # on each side of zero; `pmaddubsw` would saturate at 2 * (2 * 91) * 91
+PANEL_BIAS = 0 if BYTE_INSTRUCTION == "sdot" else LEVELS  # added to each byte of a panel, to make it unsigned
+CHUNK = 64  # columns
+LONGEST_HALF = 175  # before rounding, which adds up to 1 in each of 32 columns: (175 + sqrt(32))^2 < 2^15
+_MOST_BYTE_COLUMNS = 2**16  # a product of twice as many could overflow int32
 GROUP = 4 if N_REGISTERS == 32 else 5  # points at a time: enough sums in registers to keep the multipliers busy
+
+_REGISTER_BYTES = ir.VectorType(ir.IntType(8), 4 * REGISTER_LANES)
+_REGISTER_HALVES = ir.VectorType(ir.IntType(16), 2 * REGISTER_LANES)
+
+
+def has_byte_product(width: int) -> bool:
+    """Whether rows of so many columns can be multiplied in 8 bits on this processor."""
+    return BYTE_INSTRUCTION is not None and width <= _MOST_BYTE_COLUMNS
 
 
 class _Array(NamedTuple):
@@ -49,9 +91,9 @@ class _Array(NamedTuple):
     kind: Any
     value: Any
 
-    def length(self) -> Any:
+    def length(self, axis: int = 0) -> Any:
         array = self.context.make_array(self.kind)(self.context, self.builder, self.value)
-        return self.builder.extract_value(array.shape, 0)
+        return self.builder.extract_value(array.shape, axis)
 
     def address(self, *indices: Any, count: int = 1) -> Any:
         return address(self.context, self.builder, self.kind, self.value, list(indices), count)
@@ -64,20 +106,70 @@ class _Array(NamedTuple):
         return load_at(self.builder, self.address(*indices, count=count), lane, count)
 
 
+def _x86(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    name = f"avx512.{name}.512" if REGISTER_LANES == 16 else f"avx2.{name}"
+    return declared(builder, f"llvm.x86.{name}", result, *arguments)
+
+
 def _multiply_add(builder: Any, columns: Any, values: Any, sums: Any) -> Any:
+    """In 8 bits, four bytes times four bytes in each lane. LLVM does not find those instructions by itself."""
     if not isinstance(sums.type.element, ir.IntType):
         return call(builder, "fmuladd", columns, values, sums)
-    # Four bytes times four bytes in each lane. LLVM does not find these instructions by itself.
-    if _HAS_VNNI:
+    if BYTE_INSTRUCTION == "vpdpbusd":
         return declared(builder, f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER_LANES}", sums.type, sums, columns, values)
-    # AVX2 adds pairs of products in 16 bits. They fit if the unsigned side is |value|, with its sign on the other.
-    octets = ir.VectorType(ir.IntType(8), 32)
-    shorts = ir.VectorType(ir.IntType(16), 16)
-    columns = builder.bitcast(columns, octets)
-    values = builder.bitcast(values, octets)
-    sizes, signed = (declared(builder, "llvm.x86.avx2.psign.b", octets, side, values) for side in (values, columns))
-    pairs = declared(builder, "llvm.x86.avx2.pmadd.ub.sw", shorts, sizes, signed)
-    return builder.add(sums, declared(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, shorts([1] * 16)))
+    sides = [builder.bitcast(side, _REGISTER_BYTES) for side in (columns, values)]
+    if BYTE_INSTRUCTION == "sdot":
+        return declared(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, *sides)
+    return builder.add(sums, _x86(builder, "pmaddubs.w" if REGISTER_LANES == 16 else "pmadd.ub.sw", sums.type, *sides))
+
+
+def _add_halves(builder: Any, halves: Any, sums: Any) -> Any:
+    ones = _REGISTER_HALVES([1] * _REGISTER_HALVES.count)
+    return builder.add(sums, _x86(builder, "pmaddw.d" if REGISTER_LANES == 16 else "pmadd.wd", sums.type, halves, ones))
+
+
+def _lesser(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+
+class _Group(NamedTuple):
+    """Code for some registers of a panel's lanes against GROUP points. Each such pair has a variable for its sum."""
+
+    builder: Any
+    panel: _Array
+    points: _Array
+    members: list[Any]
+    lanes: list[Any]  # the first of each register
+    count: int  # lanes in a register
+    ahead: Any  # how many bytes ahead of the panel's values to prefetch
+
+    def variables(self, starts: list[Any], kind: Any = None) -> list[list[Any]]:
+        vectors = [repeat(self.builder, start, self.count) for start in starts]
+        vectors = [self.builder.bitcast(vector, kind or vector.type) for vector in vectors]
+        return [[cgutils.alloca_once_value(self.builder, vector) for _ in self.lanes] for vector in vectors]
+
+    def add_products(self, sums: list[list[Any]], start: Any, stop: Any) -> None:
+        builder = self.builder
+        with cgutils.for_range(builder, stop, start) as loop:
+            prefetch_at(builder, self.panel.address(loop.index), self.ahead)
+            columns = [self.panel.vector(loop.index, lane, count=self.count) for lane in self.lanes]
+            for member, totals in zip(self.members, sums, strict=True):
+                value = repeat(builder, self.points.item(member, loop.index), self.count)
+                for column, total in zip(columns, totals, strict=True):
+                    builder.store(_multiply_add(builder, column, value, builder.load(total)), total)
+
+    def add_short_sums(self, sums: list[list[Any]]) -> None:
+        """A point's last word holds the halves that its first chunk starts from, the one before the next, and so on."""
+        builder = self.builder
+        depth = self.panel.length()
+        words = INT64(CHUNK // 4)
+        with cgutils.for_range_slice(builder, INT64(0), depth, words) as (start, chunk):
+            place = builder.sub(self.points.length(1), builder.add(chunk, INT64(1)))
+            short_sums = self.variables([self.points.item(member, place) for member in self.members], _REGISTER_HALVES)
+            self.add_products(short_sums, start, _lesser(builder, builder.add(start, words), depth))
+            for its_halves, totals in zip(short_sums, sums, strict=True):
+                for halves, total in zip(its_halves, totals, strict=True):
+                    builder.store(_add_halves(builder, builder.load(halves), builder.load(total)), total)
 
 
 @intrinsic
@@ -88,31 +180,26 @@ def _multiply_group(_: Any, panel: Any, points: Any, starts: Any, listed: Any, f
         arrays = (_Array(context, builder, *argument) for argument in zip(signature.args, values, strict=True))
         panel, points, starts, listed, first, table = arrays
         last = builder.sub(listed.length(), INT64(1))
-        places = [builder.add(first.value, INT64(member)) for member in range(GROUP)]
-        places = [builder.select(builder.icmp_signed("<", place, last), place, last) for place in places]
+        places = [_lesser(builder, builder.add(first.value, INT64(member)), last) for member in range(GROUP)]
         members = [listed.item(place) for place in places]
 
         # While the first few groups work, each fetches a share of the panel that follows this one in memory.
         dtype = panel.kind.dtype
-        group = builder.udiv(first.value, INT64(GROUP))
         column_bytes = INT64(LANES * dtype.bitwidth // 8)
-        share = builder.urem(builder.mul(group, INT64(CACHE_LINE)), column_bytes)
+        share = builder.urem(builder.mul(builder.udiv(first.value, INT64(GROUP)), INT64(CACHE_LINE)), column_bytes)
         ahead = builder.add(builder.mul(panel.length(), column_bytes), share)
 
-        count = REGISTER_LANES * 32 // dtype.bitwidth  # lanes in a register
+        count = REGISTER_LANES * 32 // dtype.bitwidth
         at_once = count * LANES // REGISTER_LANES  # float64 takes two turns, or its sums would not fit the registers
         least = []
         for turn in range(0, LANES, at_once):
             lanes = [INT64(lane) for lane in range(turn, turn + at_once, count)]
-            initial = [repeat(builder, starts.item(member), count) for member in members]
-            sums = [[cgutils.alloca_once_value(builder, start) for _ in lanes] for start in initial]
-            with cgutils.for_range(builder, panel.length()) as loop:
-                prefetch_at(builder, panel.address(loop.index), ahead)
-                columns = [panel.vector(loop.index, lane, count=count) for lane in lanes]
-                for member, totals in zip(members, sums, strict=True):
-                    value = repeat(builder, points.item(member, loop.index), count)
-                    for column, total in zip(columns, totals, strict=True):
-                        builder.store(_multiply_add(builder, column, value, builder.load(total)), total)
+            group = _Group(builder, panel, points, members, lanes, count, ahead)
+            sums = group.variables([starts.item(member) for member in members])
+            if HAS_SHORT_SUMS and dtype == types.int32:
+                group.add_short_sums(sums)
+            else:
+                group.add_products(sums, INT64(0), panel.length())
             for register, lane in enumerate(lanes):
                 results = [builder.load(totals[register]) for totals in sums]
                 results = [convert_lanes(context, builder, result, dtype, table.kind.dtype) for result in results]

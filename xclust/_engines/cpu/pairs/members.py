@@ -8,7 +8,7 @@ import numpy as np
 from xclust._engines.cpu.base.compiler import aligned, kernel, operand
 from xclust._engines.cpu.base.tasks import in_parallel
 from xclust._engines.cpu.base.vectors import LANES, SPAN, fma, full, head, load_span, store, sum_lanes
-from xclust._engines.cpu.operands.packing import BYTES, Dither, Packed, fill_points
+from xclust._engines.cpu.operands.packing import BYTES, Packed, Packer, pack
 from xclust._engines.cpu.operands.rows import Rows, prefetch, read, read_time
 from xclust._engines.cpu.sums import sum_by_label
 from xclust._engines.groups import Groups
@@ -91,20 +91,17 @@ def _round(offsets: np.ndarray, means: np.ndarray, groups: Groups) -> Packed:
     rows = Rows.of_matrix(offsets)
     ends = np.cumsum(groups.sizes)
     points = Packed.empty_points(len(offsets), rows.width, BYTES)
-    dither = Dither.of(rows.width, len(offsets))
 
-    def pack(start: int, stop: int) -> None:
-        line = np.empty(rows.width + SPAN, np.float32)
+    def round_some(start: int, stop: int) -> None:
+        packer = Packer.of_points(points, rows.width, is_dithered=True)
         while start < stop:
             group = np.searchsorted(ends, start, "right")
             index = np.arange(start, min(stop, ends[group]))
-            mine = Packed._make(array[start:] for array in points)
-            its_dither = dither._replace(shifts=dither.shifts[start:])
-            fill_points(rows, index, means[group], mine, line, its_dither)
+            pack(rows, index, means[group], packer, start)
             start += len(index)
 
-    in_parallel(pack, len(offsets), 2 * read_time(rows.width))
-    return points._replace(starts=points.starts - np.rint(dither.shifts).astype(BYTES))
+    in_parallel(round_some, len(offsets), 2 * read_time(rows.width))
+    return points._replace(starts=points.starts - np.rint(points.shifts).astype(BYTES))
 
 
 def gather_offsets(

@@ -17,7 +17,7 @@ from xclust._engines.audit import Measure, audit, redo
 from xclust._engines.cpu.base.compiler import aligned, operand
 from xclust._engines.cpu.base.tasks import in_parallel
 from xclust._engines.cpu.base.vectors import LANES
-from xclust._engines.cpu.operands.product import HAS_BYTE_PRODUCT
+from xclust._engines.cpu.operands.product import has_byte_product
 from xclust._engines.cpu.operands.rows import Rows
 from xclust._engines.cpu.pairs import reductions
 from xclust._engines.cpu.pairs.members import Members, Rounding, in_bytes, in_floats, total_weights
@@ -101,7 +101,8 @@ def _method(block: Block, p: float, thresholds: CpuThresholds) -> int:
 def _suits_bytes(block: Block, pairs: Pairs, groups: Groups, thresholds: CpuThresholds) -> bool:
     n_panels = -(-pairs.counts // LANES)
     repays = n_panels @ groups.sizes >= _LEAST_PANELS * groups.sizes.sum()
-    return HAS_BYTE_PRODUCT and block.itemsize == 4 and block.n_features >= thresholds.byte_pair_columns and repays
+    is_wide = block.n_features >= thresholds.byte_pair_columns
+    return has_byte_product(block.n_features) and block.itemsize == 4 and is_wide and repays
 
 
 class _Reduction:

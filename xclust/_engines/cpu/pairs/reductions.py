@@ -11,7 +11,6 @@ import numpy as np
 from xclust._engines.cpu.base.compiler import aligned, inline, kernel
 from xclust._engines.cpu.base.vectors import (
     LANES,
-    SPAN,
     Vector,
     convert,
     fma,
@@ -22,7 +21,7 @@ from xclust._engines.cpu.base.vectors import (
     store,
     sum_lanes,
 )
-from xclust._engines.cpu.operands.packing import BYTES, Dither, Packed, fill_panels
+from xclust._engines.cpu.operands.packing import BYTES, Packed, Packer, pack
 from xclust._engines.cpu.operands.product import GROUP, multiply
 from xclust._engines.cpu.operands.rows import Rows, prefetch
 from xclust._engines.cpu.pairs.distances import fill_by_differences, fill_from_products
@@ -46,18 +45,14 @@ _REDONE_AT_FIRST = 16  # for each row beyond that share, since early members oft
 
 
 class Scratch(NamedTuple):
-    panel: Packed
-    points: Packed
-    line: np.ndarray
+    packer: Packer  # of one panel
     table: np.ndarray
-    dither: Dither
 
     @classmethod
     def of(cls, width: int, precision: Any, how: int = SUM) -> "Scratch":
         panel = Packed.empty_panels(LANES, width, precision)
-        points = Packed.empty_points(LANES, width, precision)
         table = aligned((_batch(precision, how), LANES), np.float32 if precision == BYTES else precision)
-        return cls(panel, points, np.empty(width + SPAN, np.float32), table, Dither.of(width, LANES))
+        return cls(Packer.of_panels(panel, width, is_dithered=True), table)
 
     @staticmethod
     def size(width: int, precision: Any, how: int) -> int:
@@ -88,9 +83,8 @@ def reduce_panels(
     `mirrored` is not empty, the rows are members too, at the same positions, and it has a column for each member of the
     group. Those beyond a panel get that panel's part of their own results there.
     """
-    panel = scratch.panel
+    panel = scratch.packer.panels
     table = scratch.table
-    shifts = scratch.dither.shifts
     sign = -1 if how == MAX else 1
     for job in range(len(jobs)):
         start = jobs[job, 0]
@@ -100,12 +94,10 @@ def reduce_panels(
         group = jobs[job, 4]
         mine = index[start : start + count]
         upcoming = index[start + count : start + count + LANES]
-        if method is not None:
-            fill_panels(rows, mine, members.origins[group], panel, 0, scratch.points, scratch.line)
+        pack(rows, mine, members.origins[group], scratch.packer, 0)
         if rounding is not None:
-            fill_panels(rows, mine, members.origins[group], panel, 0, scratch.points, scratch.line, scratch.dither)
-            store(shifts, 0, head(load(shifts, 0), count) * load(panel.steps, 0) * -1)
-        rounded = RoundedPanel(panel, shifts, rows, mine, group)
+            store(panel.shifts, 0, load(panel.shifts, 0) * load(panel.steps, 0) * -1)
+        rounded = RoundedPanel(panel, rows, mine, group)
         pace = len(upcoming) / (stop - first)
         squares = noise = full(LANES, 0, np.float64)
         totals = full(LANES, sign * np.inf if how in (MIN, MAX) else 0.0, np.float64)
@@ -161,10 +153,10 @@ def tabulate_panels(
 
     All groups have the same origin. Group j ends before member `ends[j]`, and none is empty.
     """
-    panel = scratch.panel
+    panel = scratch.packer.panels
     table = scratch.table
     for start in range(0, len(index), LANES):
-        fill_panels(rows, index[start : start + LANES], members.origins[0], panel, 0, scratch.points, scratch.line)
+        pack(rows, index[start : start + LANES], members.origins[0], scratch.packer, 0)
         group = 0
         total = full(LANES, 0, table.dtype)
         for batch in range(0, ends[-1], len(table)):

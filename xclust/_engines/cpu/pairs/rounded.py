@@ -36,8 +36,7 @@ _CLOSE = 0.2  # squares below this share of |x|^2 + |y|^2 are too rough
 class RoundedPanel(NamedTuple):
     """A panel in 8 bits, and where to find its rows and the centre of its group in full precision."""
 
-    packed: Packed
-    shifts: np.ndarray  # of the dither, times minus the steps. The members' shifts are in their `starts`.
+    packed: Packed  # with its shifts times minus its steps. The members' shifts are in their `starts`.
     rows: Rows
     lanes: np.ndarray  # the row in each lane that is not padding
     group: int
@@ -46,7 +45,7 @@ class RoundedPanel(NamedTuple):
 @inline
 def less_twice_product(terms: Any, products: Vector, panel: RoundedPanel, rounding: Rounding, member: int) -> Vector:
     """terms - 2 x.y, from what `multiply` gave."""
-    in_member_steps = fma(products, load(panel.packed.steps, 0), load(panel.shifts, 0))
+    in_member_steps = fma(products, load(panel.packed.steps, 0), load(panel.packed.shifts, 0))
     return fma(in_member_steps, np.float32(-2) * rounding.steps[np.uint64(member)], terms)
 
 
