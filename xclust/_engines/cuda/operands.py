@@ -6,9 +6,12 @@ from typing import NamedTuple
 import torch
 
 from xclust._arrays.libraries import memory_budget
+from xclust._arrays.rounding import FLOAT16_ROUNDING, FLOAT32_ROUNDING
 from xclust._engines.cuda.product import SPLIT_STEP, padded_width
 from xclust._engines.cuda.rows import Rounded, round_rows, squared_residuals
 from xclust._engines.interface import Block
+
+_TERM_ROUNDING = 4 * FLOAT32_ROUNDING  # what each term of a tensor core's sum may lose
 
 
 class Operands(NamedTuple):
@@ -52,11 +55,11 @@ def operands(block: Block, is_split: bool, exact_norms: torch.Tensor | None = No
     known = copy.operands
     if known is not None and known.is_split >= is_split:
         return known
-    # Each term of a tensor core's sum may lose 2^-22; the 16 covers the split, the norms and the score's additions.
+    # The 16 covers the split, the norms and the score's additions.
     if is_split:
-        error = (min(d, SPLIT_STEP.value) + d / SPLIT_STEP.value / 4 + 16) * 2.0**-22
+        error = (min(d, SPLIT_STEP.value) + d / SPLIT_STEP.value / 4 + 16) * _TERM_ROUNDING
     else:
-        error = (1 if is_exact else 2) * 2.0**-11 + (d + 16) * 2.0**-22
+        error = (1 if is_exact else 2) * FLOAT16_ROUNDING + (d + 16) * _TERM_ROUNDING
     needs_no_copy = is_exact and data.dtype == torch.float16 and block.picks is None
     needs_no_copy = needs_no_copy and data.stride(0) == d == padded_width(d)
     if known is not None and is_exact:

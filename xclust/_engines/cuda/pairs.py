@@ -12,6 +12,7 @@ import torch
 import triton
 import triton.language as tl
 
+from xclust._arrays.libraries import from_host
 from xclust._arrays.ops import NEUTRAL
 from xclust._arrays.tiles import slices, tile_bytes
 from xclust._engines.audit import audit
@@ -149,9 +150,9 @@ def _launches(
         span = slice(int(start[chunk.start]), int(start[chunk.stop - 1] + count[chunk.stop - 1]))
         mine = jobs[chunk][jobs[chunk, 3] > 0] - [span.start, 0, 0, 0]
         if len(mine):
-            mine = torch.from_numpy(mine[np.argsort(-mine[:, 3], kind="stable")].astype(np.int32))  # long jobs first
+            mine = mine[np.argsort(-mine[:, 3], kind="stable")].astype(np.int32)  # long jobs first
             rows = round_offsets(block, dtype, width, pairs.rows[span], groups.centers, pairs.groups[span])
-            yield rows, mine.to(out.device), out[span]
+            yield rows, from_host(mine, out), out[span]
 
 
 def _products(block: Block, pairs: Pairs, groups: Groups, how: str) -> torch.Tensor:
@@ -169,6 +170,13 @@ def _products(block: Block, pairs: Pairs, groups: Groups, how: str) -> torch.Ten
     return out
 
 
+def _tile_shape(longest_group: int, n_pairs: int) -> tuple[int, int]:
+    """Rows by members. A thread shares each value of a row among its members, so long groups get wide tiles."""
+    if longest_group < 512:
+        return 16, 128
+    return (16, 512) if n_pairs > 2**13 else (4, 1024)
+
+
 def _differences(block: Block, pairs: Pairs, groups: Groups, how: str, p: float) -> torch.Tensor:
     out = groups.centers.new_full(pairs.rows.shape, NEUTRAL[how])
     copies = groups.copies[_MemberCopies]
@@ -176,8 +184,7 @@ def _differences(block: Block, pairs: Pairs, groups: Groups, how: str, p: float)
         copies.columns = groups.offsets.T.contiguous()
     columns = copies.columns
     width = block.n_features
-    # A thread shares each value of a row among its members, so long groups get wide tiles.
-    tile_rows, others = (16, 128) if groups.sizes.max() < 512 else (16, 512) if len(out) > 2**13 else (4, 1024)
+    tile_rows, others = _tile_shape(groups.sizes.max(), len(out))
     others = others * 4 // block.itemsize  # the tile's two tables stay in registers
     for rows, jobs, part in _launches(block, pairs, groups, out, block.dtype, width, tile_rows):
         _by_differences[(len(jobs),)](

@@ -32,7 +32,8 @@ def products(X, XLow, rows, Y, YLow, others, WIDTH: tl.constexpr):
 
 def padded_width(n_features: int) -> int:
     """The number of columns with which rows enter a product."""
-    return 16 if n_features <= 16 else 32 if n_features <= 32 else -(-n_features // 64) * 64
+    step = 16 if n_features <= 32 else 64
+    return -(-n_features // step) * step
 
 
 def layout(width: int, n_others: int) -> dict[str, int]:

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from xclust._arrays.libraries import from_host
+from xclust._arrays.rounding import FLOAT32_ROUNDING
 from xclust._engines.cuda.launch import Kernel
 from xclust._engines.cuda.rows import frame, load_rows, row_tile
 from xclust._engines.interface import Block
@@ -138,7 +139,7 @@ def fixed_point_units(block: Block, weights: torch.Tensor | None) -> torch.Tenso
         totals, leasts = torch.stack([sizes.sum(1), sizes.where(sizes > 0, math.inf).amin(1)]).tolist()
         totals, leasts = ([*totals, len(block)], [*leasts, 1]) if weights is None else (totals, leasts)
         units = [math.ldexp(1, math.frexp(total)[1] - 61) for total in totals]
-        is_fine = all(1e-290 < unit <= 2.0**-24 * least for unit, least in zip(units, leasts, strict=True))
+        is_fine = all(1e-290 < unit <= FLOAT32_ROUNDING * least for unit, least in zip(units, leasts, strict=True))
         row = np.repeat(units, [block.n_features, 1])
         words = np.array([[row]] if block.itemsize == 4 else [[row], [row * 2.0**-30]])
         found.units = from_host(words, lengths) if is_fine else None
@@ -189,7 +190,7 @@ def _divide_sums(
 
 
 def divide_sums(sums: torch.Tensor, fallback: torch.Tensor, least_weight: float) -> tuple[torch.Tensor, torch.Tensor]:
-    (k, width) = fallback.shape
+    k, width = fallback.shape
     tile = row_tile(fallback.shape[1])
     quotients = fallback.new_empty((k, width))
     report = fallback.new_empty((2, k))

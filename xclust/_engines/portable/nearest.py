@@ -34,7 +34,7 @@ def nearest(block: Block, centers: Centers, offsets: Array | None = None, exclud
 def _try_all(block: Block, centers: Centers, offsets: Array | None, exclude: Array | None) -> Nearest:
     """By differences to every centre, for so few that a screen would take more steps."""
     xp = block.xp
-    (rows, points) = centers.for_differences(block)
+    rows, points = centers.for_differences(block)
     table = ordered_squared_norms(rows.read_all() - points[:, None, :])
     table = without(table if offsets is None else table + offsets[:, None], exclude)
     return Nearest(first_least(table, 0, block.tie_gap), cast(MARGIN * xp.sqrt(xp.min(table, axis=0)), block.dtype))
@@ -64,7 +64,7 @@ def nearest_among(
 ) -> tuple[Nearest, Array]:
     xp = block.xp
     k = len(centers)
-    (labels, upper) = known
+    labels, upper = known
     screen = screen_for(centers, None, block.dtype)
     counts = to_host(xp.count_nonzero(candidates, axis=1))
     active = np.flatnonzero(counts > 1)

@@ -143,7 +143,7 @@ def _rows_in_reach(ranking: _Ranking, boxes: Boxes, labels: Array, firsts: Array
     xp = ranking.block.xp
     points = ranking.points
     metric = ranking.search.metric
-    (n_leaves, size) = boxes.leaves.shape
+    n_leaves, size = boxes.leaves.shape
     nodes = n_leaves + arange(n_leaves, labels)
     if xp.all(ranking.labels == ranking.labels[0, 0]):
         nodes = take(nodes, nonzero(labels[n_leaves:] != ranking.labels[0, 0]))

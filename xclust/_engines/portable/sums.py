@@ -88,7 +88,7 @@ def _sum_members(rows: Array, members: Array, weights: Array | None) -> Array:
 def sum_runs(block: Block, runs: Runs, weights: Array | None = None, centers: Array | None = None) -> Array:
     xp = block.xp
     width = block.n_features
-    (index, bounds) = runs
+    index, bounds = runs
 
     # In sorted order a tile holds few labels, so its sums are one thin product.
     starts = to_host(bounds)
