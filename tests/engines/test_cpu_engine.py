@@ -111,7 +111,7 @@ def test_sums_and_residuals(metric, width, k):
         for found, expected in [
             (engine.squared_residuals(block, points, labels), ((values - points[labels]) ** 2).sum(1)),
             (engine.sum_by_label(block, labels, k, weights), summed(values, labels)),
-            (engine.sum_runs(block, runs, weights[runs.index], points), summed(values - points[labels], labels)),
+            (engine.sum_by_label(block, runs, K, weights[runs.index], points), summed(values - points[labels], labels)),
             (
                 engine.sum_moves(block, order, labels[order], others[order], k, weights),
                 summed(values, others) - summed(values, labels),
@@ -129,17 +129,6 @@ def test_threads_change_no_bit(width, k):
             model = xclust.KMeans(k, max_iter=6, random_state=0).fit(X)
         fits.append((model.cluster_centers_.tobytes(), model.labels_.tobytes(), model.inertia_))
     assert fits[0] == fits[1]
-
-
-@pytest.mark.parametrize("width", [3, 70])
-def test_capped_sums_are_near_the_exact_ones(kind, width):
-    rng = np.random.default_rng(width)
-    X, weights = kind(rng.normal(size=(N_ROWS, width))).astype("f4"), rng.random(N_ROWS)
-    table = squares_in_order(X, X[:K].astype("f8"))
-    caps = table[:, :5].min(axis=1)
-    with opened(X) as block:
-        sums = block.engine.sum_capped_squares(block, block.read_all()[:K], caps, weights)
-    np.testing.assert_allclose(sums, weights @ np.minimum(table, caps[:, None]), atol=0.02 * weights @ caps)
 
 
 @pytest.mark.parametrize(("working_memory", "n_copies"), [(None, 1), (0.5, 0)])

@@ -39,11 +39,11 @@ def rows(kind, n, width, dtype="float32"):
 
 def as_groups(X, sizes, weights=None):
     """Consecutive rows, around points that are not their means, as the parts of a large cluster are."""
-    block, owners = ENGINE.as_block(X), np.repeat(np.arange(len(sizes)), sizes)
+    block, owners = Block.of_points(ENGINE, X), np.repeat(np.arange(len(sizes)), sizes)
     centers = block.representable(
         np.stack([X[owners == group][:20].mean(axis=0, dtype=float) for group in range(len(sizes))])
     )
-    offsets, norms = ENGINE.gather_offsets(block, np.arange(len(X)), centers, owners)
+    offsets, norms = block.offsets(np.arange(len(X)), centers, owners)
     return block, Groups(offsets, norms, centers, np.array(sizes), np.arange(len(X)), weights)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from xclust._arrays.libraries import Array, namespace, to_host
 from xclust._arrays.ops import as_float64, full, nonzero, put, squared_norms, take
+from xclust._arrays.rounding import FLOAT32_SQUARES
 from xclust._arrays.tiles import join, map_rows
 from xclust._data.layout import Layout
 from xclust._data.metrics import UNIT_METRICS, as_read, row_means, row_metric
@@ -20,7 +21,7 @@ from xclust._data.sources import Source, open_source
 from xclust._data.sources.checks import EXACT_IN_FLOAT64, Reading, check_digits
 from xclust._data.weights import Weights, read_weights
 from xclust._engines.choice import Job, choose_engine
-from xclust._engines.interface import FLOAT32_SQUARES, Block, Engine
+from xclust._engines.interface import Block, Engine
 from xclust._engines.memo import Memo
 
 LONGEST = 1e100  # a row's length and its reciprocal, so that squares and their sums stay in float64's range

@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
-from xclust._arrays.libraries import Array, as_tensor, on_gpu, runnable
+from xclust._arrays.libraries import Array, as_tensor, on_gpu, runnable, to_host
 from xclust._engines import cpu
 from xclust._engines.cuda import support
 from xclust._engines.fallback import warn_once
-from xclust._engines.interface import Engine
+from xclust._engines.interface import Block, Engine
+from xclust._engines.memo import Memo
 from xclust._engines.portable import PortableEngine
 from xclust._engines.thresholds import CPU, CPU_WIDE, CUDA, CUDA_ALWAYS, CUPY, GPU, HOST, repays_cpu_kernels
 from xclust._runtime.config import get_config
@@ -75,6 +76,18 @@ def for_computing(array: Array) -> Array:
     if get_config().fused_kernels and _suits_triton(array) and support.obstacle(array) is None:
         return as_tensor(array)
     return runnable(array)
+
+
+def for_boxes(block: Block) -> Block:
+    """Narrow rows where a tree of boxes is searched quickest: on the host, since on a GPU each step is a launch."""
+    if not on_gpu(block.data):
+        return block
+    data = to_host(block.stored(slice(0, len(block))))
+    names = ["row_means", "scale", "origin", "norms"]
+    vectors: dict[str, Array] = {name: to_host(value) for name in names if (value := getattr(block, name)) is not None}
+    engine = choose_engine(data, len(block), block.n_features, Job(has_pairs=True))
+    dtype = np.float64 if block.itemsize == 8 else np.float32
+    return replace(block, engine=engine, data=data, dtype=dtype, picks=None, findings=Memo(), **vectors)
 
 
 def _suits_triton(array: Array) -> bool:

@@ -1,8 +1,11 @@
 """The primitives that every algorithm is written over, with their error bounds, and the rows that they take."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from xclust._arrays.distances import product_error
 from xclust._arrays.libraries import Array, namespace
@@ -17,14 +20,14 @@ from xclust._arrays.ops import (
     squared_norms,
     take,
 )
+from xclust._arrays.rounding import FLOAT32_SQUARES
+from xclust._arrays.tiles import map_rows
 from xclust._engines.boxes import Neighbors, Search
 from xclust._engines.groups import Groups, Pairs
 from xclust._engines.memo import Memo
 from xclust._engines.tallies import Marks, Query, Tally
 from xclust._engines.thresholds import Thresholds
 
-MARGIN = 1 + 2.0**-14  # on a bound: room for the rounding of a few hundred additions to it
-FLOAT32_SQUARES = (1e-24, 1e30)  # the squared lengths with which float32 neither underflows nor overflows
 TILE_ROWS = 128  # rows that share a list of candidate centres
 
 
@@ -48,6 +51,14 @@ class Block:
     has_long_integers: bool = False  # which float64 holds only once the origin has been subtracted
     copies: Memo = field(default_factory=Memo, init=False)  # working copies, dropped with a streamed block
     findings: Memo = field(default_factory=Memo)  # small things learnt about the rows, which outlive a visit
+
+    @classmethod
+    def of_points(cls, engine: "Engine", points: Array, dtype: Any = None) -> "Block":
+        """Centres, or other float64 points, as rows."""
+        norms = squared_norms(points)
+        low, high = FLOAT32_SQUARES
+        fits_float32 = isinstance(norms, np.ndarray) and bool(low < norms.max(initial=0) < high)  # a GPU would wait
+        return cls(engine, points, points.dtype if dtype is None else dtype, norms=norms, fits_float32=fits_float32)
 
     def __len__(self) -> int:
         return int((self.data if self.picks is None else self.picks).shape[0])
@@ -117,6 +128,15 @@ class Block:
         origin = 0.0 if self.origin is None else self.origin
         return as_float64(cast(centers + origin, self.dtype)) - origin
 
+    def offsets(self, index: Array, centers: Array, owners: Array) -> tuple[Array, Array]:
+        """The rows at `index` less their owners' `representable` centres, and their norms, in the block's type."""
+
+        def by_tiles(function: Callable[[slice], Array]) -> Array:
+            return map_rows(function, index.shape[0], 16 * self.n_features, index, threaded=True)
+
+        offsets = by_tiles(lambda tile: self.read(index[tile], center=take(centers, owners[tile])))
+        return offsets, by_tiles(lambda tile: squared_norms(offsets[tile, :]))
+
     def subset(self, index: Array) -> "Block":
         """The rows at `index`, without a copy of their values."""
         row_means, scale = (None if vector is None else take(vector, index) for vector in (self.row_means, self.scale))
@@ -150,7 +170,17 @@ class Nearest(NamedTuple):
 
 class NearestFew(NamedTuple):
     labels: Array  # (n_rows, count), the nearest first
-    squares: Array  # float64: the squared distance to each, plus its offset
+    squares: Array  # float64: the squared distance to each, plus its offset. With several problems it may be None.
+
+
+class Subproblems(NamedTuple):
+    """Rows and centres that come in equal runs, of which each meets only its own."""
+
+    number: int = 1
+    wanted: np.ndarray | None = None  # on the host, if not all are: the result has their rows, one after the other
+
+
+ONE_PROBLEM = Subproblems()
 
 
 class Runs(NamedTuple):
@@ -164,6 +194,14 @@ class Runs(NamedTuple):
         order = sort_labels(labels, k)
         return cls(order, namespace(labels).searchsorted(take(labels, order), arange(k + 1, labels)))
 
+    @classmethod
+    def with_weights(cls, labels: "Array | Runs", k: int, weights: Array | None) -> tuple["Runs", Array | None]:
+        """The arguments of `sum_by_label`, sorted."""
+        if isinstance(labels, Runs):
+            return labels, weights
+        runs = cls.of(labels, k)
+        return runs, None if weights is None else take(weights, runs.index)
+
 
 @dataclass(frozen=True)
 class Engine(ABC):
@@ -173,15 +211,20 @@ class Engine(ABC):
     """
 
     name: ClassVar[str]
+    rounds_factors_by: ClassVar[float] = 0.0  # in the products of `reduce_distances`, for a float32 block
     thresholds: Thresholds
 
-    def as_block(self, points: Array, dtype: Any = None) -> Block:
-        """Centres, or other float64 points, as rows."""
-        return Block(self, points, points.dtype if dtype is None else dtype, norms=squared_norms(points))
+    def as_block(self, points: Array) -> Block:
+        return Block.of_points(self, points)
 
-    def nearest_neighbors(self, centers: Array) -> Array:
-        """For each centre, the nearest other one."""
-        return self.nearest(self.as_block(centers), Centers(centers), exclude=arange(centers.shape[0], centers)).labels
+    def sum_runs(self, block: Block, runs: Runs, weights: Array | None = None) -> Array:
+        return self.sum_by_label(block, runs, runs.bounds.shape[0] - 1, weights)
+
+    def gather_offsets(self, block: Block, index: Array, centers: Array, owners: Array) -> tuple[Array, Array]:
+        return block.offsets(index, centers, owners)
+
+    def extreme_error(self, block: Block) -> float:
+        return extreme_error(block)
 
     def prepare(self, block: Block) -> Array:
         """The exact squared length of each row, from a pass that may also get the block ready for `nearest`."""
@@ -201,15 +244,10 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def sum_capped_squares(self, block: Block, points: Array, caps: Array, weights: Array) -> Array:
-        """For each point, the sum over the rows of weight * min(|x - point|^2, cap). Weights are at most 1.
-
-        These are estimates, good to 2% of the weighted caps at worst and usually far better.
-        """
-
-    @abstractmethod
-    def distances(self, block: Block, centers: Centers, dtype: Any, squared: bool = False) -> Array:
-        """The table of Euclidean distances, of shape (rows, centres), each good to 1e-5 even in a float32 block."""
+    def distances(
+        self, block: Block, centers: Centers, dtype: Any, squared: bool = False, n_problems: int = 1
+    ) -> Array:
+        """The Euclidean distances from each row to the centres of its problem, good to 1e-5 even in a float32 block."""
 
     # The nearest centres or rows.
 
@@ -241,15 +279,15 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def nearest_few(self, block: Block, centers: Centers, count: int, offsets: Array | None = None) -> NearestFew:
+    def nearest_few(
+        self,
+        block: Block,
+        centers: Centers,
+        count: int,
+        offsets: Array | None = None,
+        problems: Subproblems = ONE_PROBLEM,
+    ) -> NearestFew:
         """The first `count` centres in the order of `nearest`, with no table of all rows by all centres."""
-
-    @abstractmethod
-    def nearest_in_batch(self, block: Block, centers: Centers, n_problems: int, problems: Array, count: int) -> Array:
-        """The labels of `nearest_few`, where rows and centres come in `n_problems` equal runs that meet only their own.
-
-        `problems` lists on the host those that are wanted. The result has the shape (len(problems), rows each, count).
-        """
 
     @abstractmethod
     def nearest_rows(self, block: Block, search: Search, queries: Array, count: int) -> Neighbors:
@@ -261,16 +299,13 @@ class Engine(ABC):
     # Sums by label.
 
     @abstractmethod
-    def sum_runs(self, block: Block, runs: Runs, weights: Array | None = None, centers: Array | None = None) -> Array:
-        """For each run the float64 weighted sum of its rows, less its centre, and the sum of weights as a last column.
+    def sum_by_label(
+        self, block: Block, labels: Array | Runs, k: int, weights: Array | None = None, centers: Array | None = None
+    ) -> Array:
+        """For each label the float64 weighted sum of its rows less its centre, and their weight as a last column.
 
-        `weights` are in the order of `runs.index`.
+        Labels may come sorted, as `Runs`, which may leave rows out or repeat them. `weights` are then in that order.
         """
-
-    def sum_by_label(self, block: Block, labels: Array, k: int, weights: Array | None = None) -> Array:
-        """`sum_runs` for labels and weights in the order of the rows."""
-        runs = Runs.of(labels, k)
-        return self.sum_runs(block, runs, None if weights is None else take(weights, runs.index))
 
     @abstractmethod
     def sum_moves(
@@ -289,10 +324,6 @@ class Engine(ABC):
         """
 
     # Pairs of rows.
-
-    @abstractmethod
-    def gather_offsets(self, block: Block, index: Array, centers: Array, owners: Array) -> tuple[Array, Array]:
-        """The rows at `index` less their owners' `representable` centres, and their norms, in the block's type."""
 
     @abstractmethod
     def reduce_distances(self, block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float = 2) -> Array:
@@ -315,10 +346,6 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def extreme_error(self, block: Block) -> float:
-        """An alpha such that a squared extreme is within alpha * (|x - centre|^2 + max |offset|^2) of the truth."""
-
-    @abstractmethod
     def sum_squared_forms(self, block: Block, pairs: Pairs, forms: Groups) -> Array:
         """The sum over a group's members of (norm - 2 u.offset)^2, with u the pair's row less the group's centre.
 
@@ -334,3 +361,15 @@ class Engine(ABC):
     def cholesky(self, stack: Array) -> Array:
         """The lower Cholesky factor of each float64 matrix of a stack. They are symmetric and positive definite."""
         return namespace(stack).linalg.cholesky(stack)
+
+
+def extreme_error(block: Block) -> float:
+    """An alpha such that a squared extreme is within alpha * (|x - centre|^2 + max |offset|^2) of the truth."""
+    rounding = block.engine.rounds_factors_by if block.itemsize == 4 else 0.0
+    return 3 * (product_error(4 * block.n_features, block.dtype, block.xp) + 2 * rounding)
+
+
+def nearest_others(engine: Engine, points: Array) -> Array:
+    """For each of some float64 points, the nearest other one."""
+    own = arange(points.shape[0], points)
+    return engine.nearest(Block.of_points(engine, points), Centers(points), exclude=own).labels

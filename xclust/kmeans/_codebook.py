@@ -5,13 +5,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from xclust._arrays.distances import squared_distances
-from xclust._arrays.libraries import Array, Place, from_host
-from xclust._arrays.ops import squared_norms
+from xclust._arrays.libraries import Array, Place
 from xclust._arrays.snapshot import Snapshot
-from xclust._arrays.tiles import map_rows
 from xclust._data.arguments import check_count
 from xclust._data.origin import Origin
 from xclust._data.reading import Reader, read_weighted
@@ -22,10 +17,8 @@ from xclust._engines.choice import Job
 from xclust._engines.interface import Centers
 from xclust._runtime.progress import progress_bar, steps
 from xclust.kmeans._lloyd.objective import label_rows
-from xclust.kmeans._lloyd.problems import by_problem, merged, nearest_labels, numbered_through, ranked_labels
+from xclust.kmeans._lloyd.problems import nearest_labels, ranked_labels
 from xclust.kmeans._lloyd.units import as_distances, check_centers, import_centers, inertia, read_centers
-
-_CELL_BYTES = 32  # a float64 distance and its temporaries, which should stay in the cache together
 
 
 class Neighbors(NamedTuple):
@@ -153,18 +146,5 @@ def row_neighbors(count: int, rows: Rows, centers: Centers) -> Neighbors:
 
 
 def row_distances(rows: Rows, centers: Centers) -> Array:
-    block = rows.blocks.only()
-    n_problems = rows.n_problems
-    n_rows = len(rows) // n_problems
-    points = by_problem(centers.values, n_problems)
-    norms = squared_norms(points)
-
-    def measure(tile: slice) -> Array:
-        index = tile
-        if n_problems > 1:
-            index = from_host(numbered_through(np.tile(np.r_[tile], (n_problems, 1)), n_rows), norms)
-        values = by_problem(block.read(index, rows.xp.float64), n_problems)
-        return as_distances(rows, squared_distances(values, points, norms))
-
-    row_bytes = _CELL_BYTES * (len(centers) + n_problems * rows.n_features)
-    return merged(map_rows(measure, n_rows, row_bytes, norms, axis=1, tracked=True))
+    table = rows.engine.distances(rows.blocks.only(), centers, rows.result_dtype, rows.is_unit, rows.n_problems)
+    return inertia(rows, table)

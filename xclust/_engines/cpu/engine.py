@@ -1,6 +1,6 @@
 """Which kernel takes each primitive, and when the portable body does."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,19 @@ from xclust._engines.cpu.nearest import batches, neighbors, panels, tables
 from xclust._engines.cpu.nearest import centers as nearest
 from xclust._engines.cpu.nearest.search import MOST_CENTERS
 from xclust._engines.cpu.operands.rows import can_read
-from xclust._engines.cpu.pairs import members, tally
 from xclust._engines.cpu.pairs import reduce as pair_kernels
+from xclust._engines.cpu.pairs import tally
 from xclust._engines.fallback import or_portable
 from xclust._engines.groups import Groups, Pairs
-from xclust._engines.interface import FLOAT32_SQUARES, Block, Centers, Nearest, NearestFew, Runs
+from xclust._engines.interface import (
+    ONE_PROBLEM,
+    Block,
+    Centers,
+    Nearest,
+    NearestFew,
+    Runs,
+    Subproblems,
+)
 from xclust._engines.portable import PortableEngine
 from xclust._engines.tallies import Marks, Query, Tally
 from xclust._engines.thresholds import CpuThresholds
@@ -37,12 +45,6 @@ class CpuEngine(PortableEngine):
     def _can_search(self, centers: Centers, count: int = 1) -> bool:
         return len(centers) <= MOST_CENTERS and count <= self.thresholds.ranked_centers
 
-    def as_block(self, points: Array, dtype: Any = None) -> Block:
-        block = Block(self, points, points.dtype if dtype is None else dtype)
-        norms = self.squared_residuals(block)
-        (low, high) = FLOAT32_SQUARES
-        return replace(block, norms=norms, fits_float32=bool(low < np.max(norms, initial=0) < high))
-
     @or_portable
     def prepare(self, block: Block) -> Array:
         return panels.prepare(block)
@@ -54,10 +56,6 @@ class CpuEngine(PortableEngine):
     @or_portable
     def square_floors(self, block: Block, tile: slice, centers: Array) -> Array:
         return tables.square_floors(block, tile, centers)
-
-    @or_portable
-    def sum_capped_squares(self, block: Block, points: Array, caps: Array, weights: Array) -> Array:
-        return tables.sum_capped_squares(block, points, caps, weights)
 
     @or_portable
     def nearest(
@@ -82,9 +80,22 @@ class CpuEngine(PortableEngine):
 
     @or_portable
     def nearest_few(
-        self, block: Block, centers: Centers, count: int, offsets: Array | None = None
+        self,
+        block: Block,
+        centers: Centers,
+        count: int,
+        offsets: Array | None = None,
+        problems: Subproblems = ONE_PROBLEM,
     ) -> NearestFew | None:
-        return nearest.nearest_few(block, centers, count, offsets) if self._can_search(centers, count) else None
+        if not self._can_search(centers, count):
+            return None
+        if problems.number == 1:
+            return nearest.nearest_few(block, centers, count, offsets)
+        if offsets is not None:
+            return None
+        wanted = np.arange(problems.number) if problems.wanted is None else problems.wanted
+        labels = batches.nearest_in_batch(block, centers, problems.number, wanted, count)
+        return NearestFew(labels.reshape(-1, count), None)
 
     @or_portable
     def nearest_rows(self, block: Block, search: Search, queries: Array, count: int) -> Neighbors | None:
@@ -93,17 +104,11 @@ class CpuEngine(PortableEngine):
         return neighbors.nearest_rows(block, search, queries, count, self.thresholds)
 
     @or_portable
-    def nearest_in_batch(self, block: Block, centers: Centers, n_problems: int, problems: Array, count: int) -> Array:
-        if not self._can_search(centers, count):
-            return None
-        return batches.nearest_in_batch(block, centers, n_problems, problems, count)
-
-    @or_portable
-    def sum_runs(self, block: Block, runs: Runs, weights: Array | None = None, centers: Array | None = None) -> Array:
-        return sum_kernels.sum_runs(block, runs, weights, centers)
-
-    @or_portable
-    def sum_by_label(self, block: Block, labels: Array, k: int, weights: Array | None = None) -> Array:
+    def sum_by_label(
+        self, block: Block, labels: Array | Runs, k: int, weights: Array | None = None, centers: Array | None = None
+    ) -> Array:
+        if isinstance(labels, Runs) or centers is not None:
+            return sum_kernels.sum_runs(block, *Runs.with_weights(labels, k, weights), centers)
         return sum_kernels.sum_by_label(block, labels, k, weights)
 
     @or_portable
@@ -131,10 +136,6 @@ class CpuEngine(PortableEngine):
     @or_portable
     def cholesky(self, stack: Array) -> Array:
         return matrices.cholesky(stack) if stack.shape[1] >= self.thresholds.kernel_matrix_side else None
-
-    @or_portable
-    def gather_offsets(self, block: Block, index: Array, centers: Array, owners: Array) -> tuple[Array, Array]:
-        return members.gather_offsets(block, index, centers, owners)
 
     @or_portable
     def reduce_distances(self, block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float = 2) -> Array:

@@ -12,7 +12,7 @@ from xclust._engines.cuda import pairs as pair_kernels
 from xclust._engines.cuda import sums as sum_kernels
 from xclust._engines.fallback import or_portable
 from xclust._engines.groups import Groups, Pairs
-from xclust._engines.interface import Block, Centers, Engine, Nearest, Runs
+from xclust._engines.interface import Block, Centers, Nearest, Runs
 from xclust._engines.portable import PortableEngine
 from xclust._engines.portable.pairs import are_tiny
 from xclust._engines.thresholds import CudaThresholds
@@ -21,6 +21,7 @@ from xclust._engines.thresholds import CudaThresholds
 @dataclass(frozen=True)
 class CudaEngine(PortableEngine):
     name = "cuda"
+    rounds_factors_by = FLOAT16_ROUNDING
     thresholds: CudaThresholds
 
     @staticmethod
@@ -58,14 +59,13 @@ class CudaEngine(PortableEngine):
         return (known, minima) if is_done else None
 
     @or_portable
-    def sum_runs(self, block: Block, runs: Runs, weights: Array | None = None, centers: Array | None = None) -> Array:
-        if centers is not None or not runs.index.shape[0]:
+    def sum_by_label(
+        self, block: Block, labels: Array | Runs, k: int, weights: Array | None = None, centers: Array | None = None
+    ) -> Array:
+        if centers is not None:
             return None
-        return sum_kernels.sum_runs(block, runs.index, weights, runs.bounds)
-
-    @or_portable
-    def sum_by_label(self, block: Block, labels: Array, k: int, weights: Array | None = None) -> Array:
-        return Engine.sum_by_label(self, block, labels, k, weights)  # through `sum_runs`, however few the rows
+        runs, weights = Runs.with_weights(labels, k, weights)
+        return sum_kernels.sum_runs(block, runs.index, weights, runs.bounds) if runs.index.shape[0] else None
 
     @or_portable
     def sum_moves(
@@ -92,10 +92,6 @@ class CudaEngine(PortableEngine):
         k = len(groups.sizes)
         pairs = Pairs.every(tile, slice(0, k), k, groups.centers)
         return block.xp.reshape(self.reduce_distances(block, pairs, groups, "sum", p), (k, tile.stop - tile.start))
-
-    def extreme_error(self, block: Block) -> float:
-        is_rounded = self.can_read(block) and block.itemsize == 4  # both factors of a product, to float16
-        return super().extreme_error(block) + (3 * 2 * FLOAT16_ROUNDING if is_rounded else 0)
 
     @or_portable
     def sum_squared_forms(self, block: Block, pairs: Pairs, forms: Groups) -> Array:

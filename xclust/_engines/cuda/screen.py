@@ -3,9 +3,9 @@
 import triton
 import triton.language as tl
 
+from xclust._arrays.rounding import MARGIN
 from xclust._engines.cuda.launch import Kernel
 from xclust._engines.cuda.product import BIG, products
-from xclust._engines.interface import MARGIN
 
 _PACKING = tl.constexpr(2.0**-15)  # the relative change of a score whose low bits hold an index
 BOUND_MARGIN = tl.constexpr(MARGIN)

@@ -1,14 +1,15 @@
-"""The nearest centres of every row, exactly: among all centres, or among the candidates of its tile."""
+"""The nearest centre of every row, exactly: among all centres, or among the candidates of its tile."""
 
 import math
 
 import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, to_host
-from xclust._arrays.ops import arange, cast, flat, kth_smallest, nonzero, ordered_squared_norms, put, put_cells, take
+from xclust._arrays.ops import arange, cast, flat, nonzero, ordered_squared_norms, put, put_cells, take
+from xclust._arrays.rounding import MARGIN
 from xclust._arrays.tiles import join, map_tiles, row_tiles, similar_batches, tile_bytes
-from xclust._engines.interface import MARGIN, TILE_ROWS, Block, Centers, Nearest, NearestFew
-from xclust._engines.portable.screen import exact_squares, first_least, rank_cells, screen_for, settle_exactly, without
+from xclust._engines.interface import TILE_ROWS, Block, Centers, Nearest
+from xclust._engines.portable.screen import first_least, screen_for, settle_exactly, without
 
 _NEARLY_ALL = 0.85  # gathering a larger share of the centres costs more than it saves
 
@@ -38,25 +39,6 @@ def _try_all(block: Block, centers: Centers, offsets: Array | None, exclude: Arr
     table = ordered_squared_norms(rows.read_all() - points[:, None, :])
     table = without(table if offsets is None else table + offsets[:, None], exclude)
     return Nearest(first_least(table, 0, block.tie_gap), cast(MARGIN * xp.sqrt(xp.min(table, axis=0)), block.dtype))
-
-
-def nearest_few(block: Block, centers: Centers, count: int, offsets: Array | None = None) -> NearestFew:
-    """A centre contends if its lower bound does not exceed the `count`-th least upper bound."""
-    k = len(centers)
-    screen = screen_for(centers, offsets, block.dtype)
-
-    def rank(tile: slice) -> NearestFew:
-        scores = screen.scores(block.read(tile))
-        norms = cast(block.norms[tile], block.dtype)
-        upper = screen.upper_bounds(kth_smallest(scores.mT, count), norms)
-        cells = nonzero(screen.contenders(scores, upper, norms).mT)
-        squares = exact_squares(block, tile, centers, offsets, cells)
-        best = rank_cells(cells, squares, tile.stop - tile.start, k, count, block.tie_gap)
-        squares = take(squares, best)
-        return NearestFew(take(cells % k, best), block.xp.sort(squares, axis=1) if block.tie_gap else squares)
-
-    parts = map_tiles(rank, row_tiles(len(block), 16 * (k + block.n_features), block.data), block.data, tracked=True)
-    return NearestFew(*(join(column) for column in zip(*parts, strict=True)))
 
 
 def nearest_among(

@@ -38,7 +38,7 @@ class Screen(NamedTuple):
         tags = cast(k + arange(k, centers), xp.float32 if k < _MOST_TAGS else xp.float64)
         return cls(cast(-2 * centers, dtype), cast((1 - error) * terms, dtype), tags, k, error)
 
-    def among(self, lists: Array) -> "Screen":
+    def among(self, lists: Array | slice) -> "Screen":
         return Screen(take(self.directions, lists), take(self.terms, lists), take(self.tags, lists), self.k, self.error)
 
     def scores(self, rows: Array, exclude: Array | None = None) -> Array:
@@ -105,6 +105,7 @@ def settle_exactly(
     xp = block.xp
     k = len(centers)
     screen = screen_for(centers, offsets, block.xp.float64)
+    stored, points = centers.for_differences(block)
 
     def settle(tile: slice) -> Array:
         some = index[tile]
@@ -112,19 +113,14 @@ def settle_exactly(
         scores = screen.scores(rows, None if exclude is None else take(exclude, some))
         norms = squared_norms(rows)
         cells = nonzero(screen.contenders(scores, screen.upper_bounds(xp.min(scores, axis=0), norms), norms).mT)
-        exact = exact_squares(block, some, centers, offsets, cells)
+        labels = cells % k
+        exact = paired_residuals(stored, some, cells // k, points, labels)
+        if offsets is not None:
+            exact = exact + take(offsets, labels)
         table = put(full(some.shape[0] * k, math.inf, exact), cells, exact)
         return first_least(xp.reshape(table, (-1, k)), 1, block.tie_gap)
 
     return map_rows(settle, index.shape[0], 8 * (k + block.n_features), block.data)
-
-
-def exact_squares(block: Block, index: Array | slice, centers: Centers, offsets: Array | None, cells: Array) -> Array:
-    """|x - centre|^2 + offset by float64 differences, for some cells of the table over (rows at `index`, centres)."""
-    rows, points = centers.for_differences(block)
-    labels = cells % len(centers)
-    squares = paired_residuals(rows, index, cells // len(centers), points, labels)
-    return squares if offsets is None else squares + take(offsets, labels)
 
 
 def paired_residuals(block: Block, index: Array | slice, places: Array, points: Array, labels: Array) -> Array:

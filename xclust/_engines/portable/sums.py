@@ -4,11 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from xclust._arrays.distances import squared_distances
 from xclust._arrays.libraries import Array, namespace, to_host
-from xclust._arrays.ops import arange, as_float64, cast, flat, full, matmul, nonzero, squared_norms, take
-from xclust._arrays.tiles import each_tile, map_rows, row_tiles, tile_bytes
-from xclust._engines.interface import Block, Engine, Runs
+from xclust._arrays.ops import arange, as_float64, cast, flat, full, nonzero, squared_norms, take
+from xclust._arrays.tiles import each_tile, map_rows, tile_bytes
+from xclust._engines.interface import Block, Runs
 
 
 def squared_residuals(block: Block, centers: Array | None = None, labels: Array | None = None) -> Array:
@@ -23,22 +22,12 @@ def squared_residuals(block: Block, centers: Array | None = None, labels: Array 
     return map_rows(measure, len(block), 16 * block.n_features, block.data, threaded=True)
 
 
-def sum_capped_squares(block: Block, points: Array, caps: Array, weights: Array) -> Array:
-    xp = block.xp
-    (k, width) = points.shape
-    points, norms, caps, weights = (cast(array, block.dtype) for array in (points, block.norms, caps, weights))
-
-    def sum_tile(tile: slice) -> Array:
-        squares = squared_distances(points, block.read(tile), norms[tile])
-        return as_float64(matmul(xp.minimum(squares, caps[tile]), weights[tile]))
-
-    return sum(each_tile(sum_tile, row_tiles(len(block), 4 * k + 2 * width, points), 8 * k, points))
-
-
-def sum_by_label(block: Block, labels: Array, k: int, weights: Array | None = None) -> Array:
-    if _are_few(block, len(block), k):
+def sum_by_label(
+    block: Block, labels: Array | Runs, k: int, weights: Array | None = None, centers: Array | None = None
+) -> Array:
+    if not isinstance(labels, Runs) and centers is None and _are_few(block, len(block), k):
         return _sum_members(block.read_all(), _members(labels, k), weights)
-    return Engine.sum_by_label(block.engine, block, labels, k, weights)
+    return _sum_runs(block, *Runs.with_weights(labels, k, weights), centers)
 
 
 def sum_moves(
@@ -55,9 +44,8 @@ def sum_moves(
     if _are_few(block, rows.shape[0], k):
         return _sum_members(block.read(rows, xp.float64), _members(targets, k) - _members(sources, k), masses)
     order, bounds = Runs.of(xp.concat([targets, sources]), k)
-    return block.engine.sum_runs(
-        block, Runs(take(xp.concat([rows, rows]), order), bounds), take(xp.concat([masses, -masses]), order)
-    )
+    runs = Runs(take(xp.concat([rows, rows]), order), bounds)
+    return block.engine.sum_by_label(block, runs, k, take(xp.concat([masses, -masses]), order))
 
 
 def divide_sums(sums: Array, fallback: Array, least_weight: float) -> tuple[Array, Array]:
@@ -85,7 +73,7 @@ def _sum_members(rows: Array, members: Array, weights: Array | None) -> Array:
     return xp.concat([members @ rows, xp.sum(members, axis=1, keepdims=True)], axis=1)
 
 
-def sum_runs(block: Block, runs: Runs, weights: Array | None = None, centers: Array | None = None) -> Array:
+def _sum_runs(block: Block, runs: Runs, weights: Array | None, centers: Array | None) -> Array:
     xp = block.xp
     width = block.n_features
     index, bounds = runs

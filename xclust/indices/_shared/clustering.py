@@ -34,7 +34,7 @@ from xclust._data.shards import Local, Shards
 from xclust._data.sources import Source, open_source
 from xclust._data.weights import Weights, weigh, weighted_sum
 from xclust._engines.choice import Job
-from xclust._engines.interface import Block, Centers, Runs
+from xclust._engines.interface import Block, Centers, Runs, nearest_others
 from xclust._engines.memo import Memo
 from xclust._runtime.errors import UndefinedIndexError
 from xclust._runtime.lazy import lazy
@@ -215,7 +215,7 @@ class Clustering:
 
     def _sum_runs(self, centers: Array | None) -> Array:
         weights = self.weights and self.weights.map(lambda part, runs: take(part, runs.index), self.runs)
-        return self.rows.blocks.reduce(self.rows.engine.sum_runs, self.runs, weights, centers)
+        return self.rows.blocks.reduce(self.rows.engine.sum_by_label, self.runs, self.k, weights, centers)
 
     @lazy
     def _first_centroids(self) -> Array:
@@ -314,7 +314,7 @@ class Clustering:
     def neighbors(self) -> tuple[Array, Array]:
         """For each cluster the one with the nearest centroid, and the squared distance to it."""
         engine = self.rows.engine
-        others = engine.nearest_neighbors(self.centroids)
+        others = nearest_others(engine, self.centroids)
         squares = engine.squared_residuals(Block(engine, self.centroids, self.xp.float64), self.centroids, others)
         return others, self.xp.where(squares > self.separation_floors(self.centroids, self.variances), squares, 0.0)
 

@@ -9,6 +9,7 @@ from xclust._arrays.libraries import from_host, memory_budget, to_host
 from xclust._arrays.tiles import slices
 from xclust._data.shards import Shards
 from xclust._engines.boxes import Boxes, Neighbors, Search
+from xclust._engines.choice import for_boxes
 from xclust._engines.interface import Block
 from xclust._runtime.progress import steps
 from xclust.indices._shared.clustering import Clustering
@@ -23,7 +24,6 @@ class Space:
 
     def __init__(self, block: Block, metric: str, floor: float) -> None:
         """Distances up to `floor` count as equal to it."""
-        self.block = block
         self.metric = metric
         self.floor = floor
         self.n = len(block)
@@ -31,7 +31,8 @@ class Space:
         width = block.n_features
         has_room = width <= _ALWAYS_SORTED or 32 * self.n * width <= self.budget
         has_boxes = metric != "precomputed" and width <= block.engine.thresholds.box_columns and has_room
-        self.boxes = Boxes.around(block.unshifted.read_all()) if has_boxes else None
+        self.block = for_boxes(block) if has_boxes else block
+        self.boxes = Boxes.around(self.block.unshifted.read_all()) if has_boxes else None
         self.order = np.arange(self.n) if self.boxes is None else to_host(self.boxes.order)
         self._known: Neighbors | None = None
 

@@ -12,7 +12,7 @@ from xclust._arrays.ops import arange, flat
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._data.weights import weigh
-from xclust._engines.interface import Block, Centers
+from xclust._engines.interface import Block, Centers, Subproblems
 
 
 def by_problem(values: Array, n_problems: int) -> Array:
@@ -69,14 +69,12 @@ def nearest_labels(block: Block, centers: Centers, n_problems: int, wanted: np.n
     """The nearest centre of each row within its problem, for the rows of all problems or of those `wanted`."""
     if n_problems == 1:
         return block.engine.nearest(block, centers).labels
-    return flat(_in_batch(block, centers, n_problems, 1, wanted))
+    return flat(block.engine.nearest_few(block, centers, 1, problems=Subproblems(n_problems, wanted)).labels)
 
 
 def ranked_labels(block: Block, centers: Centers, n_problems: int, count: int) -> Array:
     """The `count` nearest centres of each row within its problem, the nearest first."""
-    if n_problems == 1:
-        return block.engine.nearest_few(block, centers, count).labels
-    return merged(_in_batch(block, centers, n_problems, count))
+    return block.engine.nearest_few(block, centers, count, problems=Subproblems(n_problems)).labels
 
 
 def nearest_other(block: Block, centers: Centers, n_problems: int, labels: Array) -> Array:
@@ -90,9 +88,4 @@ def nearest_other(block: Block, centers: Centers, n_problems: int, labels: Array
 def neighboring_centers(rows: Rows, centers: Array) -> Array:
     """For each centre, the nearest other one of its problem."""
     own = arange(centers.shape[0], centers)
-    return nearest_other(rows.engine.as_block(centers), Centers(centers), rows.n_problems, own)
-
-
-def _in_batch(block: Block, centers: Centers, n_problems: int, count: int, wanted: np.ndarray | None = None) -> Array:
-    wanted = np.arange(n_problems) if wanted is None else wanted
-    return block.engine.nearest_in_batch(block, centers, n_problems, wanted, count)
+    return nearest_other(Block.of_points(rows.engine, centers), Centers(centers), rows.n_problems, own)

@@ -16,8 +16,9 @@ import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, memory_budget
 from xclust._arrays.ops import as_float64, at_least, cast, flat, put, squared_norms, take
+from xclust._arrays.rounding import MARGIN
 from xclust._arrays.tiles import map_rows
-from xclust._engines.interface import MARGIN, TILE_ROWS, Block, Centers, Nearest
+from xclust._engines.interface import TILE_ROWS, Block, Centers, Nearest
 from xclust.kmeans._lloyd.problems import by_problem, nearest_labels
 from xclust.kmeans._lloyd.update import in_row_order
 
@@ -109,7 +110,7 @@ def _first_slack(block: Block, found: Nearest, centers: Array) -> Array:
     """For a tile whose rows share a centre c and lie within r of it, |x - c_j| - r >= |c - c_j| - 2 r."""
     xp = block.xp
     first = found.labels[:, 0]
-    points = block.engine.as_block(centers, block.dtype).subset(first)
+    points = Block.of_points(block.engine, centers, block.dtype).subset(first)
     reach = xp.where(first == found.labels[:, -1], 2 * xp.max(found.upper, axis=1), math.inf)
 
     def measure(tile: slice) -> Array:

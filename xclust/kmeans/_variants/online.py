@@ -16,7 +16,7 @@ from xclust._arrays.libraries import Array, Place, from_host, namespace, to_host
 from xclust._arrays.ops import full, put, squared_norms, take
 from xclust._data.rows import Rows
 from xclust._data.sampling import sample_by
-from xclust._engines.interface import Centers
+from xclust._engines.interface import Block, Centers, nearest_others
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, measure
 from xclust.kmeans._lloyd.units import beside, unshifted
 from xclust.kmeans._lloyd.update import update_centers
@@ -186,7 +186,7 @@ def _choose_moves(
     while count := len(split):
         pieces = _pieces(halves, split)
         points = _means(batch, pieces, take(means, from_host(np.r_[:k, k + split], means)))
-        nearest = engine.nearest_neighbors(points - points[0, :])
+        nearest = nearest_others(engine, points - points[0, :])
         losses = to_host(pieces[:, -1] * squared_norms(points - take(points, nearest)))[:k]
         losses = np.where(is_abandoned, 0.0, losses)
         neighbors = to_host(nearest)
@@ -224,7 +224,7 @@ def _move(batch: Rows, state: RunningMeans, halves: Array, moves: _Moves) -> Run
     has_changed = np.isin(np.arange(k), np.r_[moves.split, moves.dropped, homes[moves.dropped]])
 
     def regrouped(halves: Array) -> Array:
-        pieces = batch.engine.as_block(_pieces(halves, moves.split))
+        pieces = Block.of_points(batch.engine, _pieces(halves, moves.split))
         return batch.engine.sum_by_label(pieces, from_host(homes, halves), k + 1)[:k, :-1]
 
     last_fed = np.zeros(k + 1, np.int64)
@@ -253,10 +253,8 @@ def follow_user(state: RunningMeans, batch: Rows, centers: Array) -> RunningMean
     n_earlier = earlier.shape[0]
     if centers.shape[1] != earlier.shape[1]:
         return RunningMeans.unfed(centers)
-    nearest = engine.nearest(engine.as_block(centers), Centers(earlier)).labels
-    spacing = squared_norms(
-        earlier - take(earlier, engine.nearest_neighbors(earlier) if n_earlier > 1 else nearest[:1])
-    )
+    nearest = engine.nearest(Block.of_points(engine, centers), Centers(earlier)).labels
+    spacing = squared_norms(earlier - take(earlier, nearest_others(engine, earlier) if n_earlier > 1 else nearest[:1]))
     is_beside = to_host(squared_norms(centers - take(earlier, nearest)) <= _SAME_CENTER * take(spacing, nearest))
     claimed, first = np.unique(to_host(nearest)[is_beside], return_index=True)
     claimants = np.flatnonzero(is_beside)[first]

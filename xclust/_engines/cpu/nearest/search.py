@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xclust._arrays.rounding import MARGIN
 from xclust._engines.cpu.base.compiler import inline, kernel
 from xclust._engines.cpu.base.vectors import (
     LANES,
@@ -31,7 +32,7 @@ from xclust._engines.cpu.base.vectors import (
 from xclust._engines.cpu.nearest.recheck import POSITION_BITS
 from xclust._engines.cpu.nearest.screen import Screen, byte_bounds, fill_table, own_terms, upper_bounds
 from xclust._engines.cpu.operands.packing import Packed, in_bytes, in_float64
-from xclust._engines.interface import MARGIN, TILE_ROWS
+from xclust._engines.interface import TILE_ROWS
 
 MOST_CENTERS = 2**23  # float32 counts to twice this
 _LEAST_BOUND = 2.0**-126  # keeps a bound from rounding to zero in float32
