@@ -130,3 +130,14 @@ def test_a_small_group_is_not_stray_in_a_fold():
     model = xclust.KMeans(2, random_state=0).fit(rows)
     expected = metrics.silhouette_score(rows[::10], model.labels_[::10])
     assert xclust.scorer("silhouette")(model, rows[::10]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("limits", [{}, {"size_max": 40}, {"size_min": 40}])
+def test_a_balanced_model_is_scored_within_its_limits(limits):
+    rows = np.random.default_rng(0).normal(size=(80, 1)) + np.repeat([[0], [9]], [64, 16], axis=0)
+    model, scorer = xclust.BalancedKMeans(2, **limits).fit(rows), xclust.scorer("silhouette")
+    assert scorer(model, rows) == pytest.approx(metrics.silhouette_score(rows, model.labels_))
+    for others in rows[::4], rows[::-1]:
+        assert scorer(model, others) == pytest.approx(
+            metrics.silhouette_score(others, others[:, 0] > np.median(others))
+        )

@@ -9,13 +9,16 @@ from scipy.spatial.distance import cdist
 
 import xclust
 from xclust import BalancedKMeans, KMeans
+from xclust.kmeans._variants import allocation
 from xclust.kmeans._variants.transport import Choices, Limits, transport
 
 
 def least_cost(table, least, most):
     """Each cluster has `most` seats. Dummy rows take the spare ones, but none of any cluster's first `least`."""
     n, k = table.shape
-    dummies = np.tile(np.where(np.arange(most) < least, np.inf, 0), (k * most - n, k))
+    least, most = np.broadcast_to(least, k), np.broadcast_to(most, k)
+    is_needed = np.concatenate([np.arange(high) < low for low, high in zip(least, most, strict=True)])
+    dummies = np.tile(np.where(is_needed, np.inf, 0), (most.sum() - n, 1))
     seats = np.vstack([np.repeat(table, most, axis=1), dummies])
     return seats[linear_sum_assignment(seats)].sum()
 
@@ -37,7 +40,7 @@ def check(model, X, least, most, host=np.asarray):
     """The limits hold, and the inertia is that of the labels, which are within 0.2% of the best for these centres."""
     labels, table = host(model.labels_), cdist(X, host(model.cluster_centers_), "sqeuclidean")
     sizes = np.bincount(labels, minlength=model.n_clusters)
-    assert least <= sizes.min() <= sizes.max() <= most
+    assert ((least <= sizes) & (sizes <= most)).all()
     assert model.inertia_ == pytest.approx(table[np.arange(len(X)), labels].sum(), rel=1e-6, abs=1e-20)
     assert model.inertia_ <= 1.002 * least_cost(table, least, most) + 1e-20
 
@@ -48,7 +51,9 @@ def test_transport_without_slack_is_exact_from_any_prices(seed):
     table, present = rng.integers(20, size=(30, 5)).astype(float), np.arange(30) % 5
     clusters = (present[:, None] + np.arange(5)) % 5
     choices = Choices(clusters, np.take_along_axis(table, clusters, 1))
-    picks, _ = transport(choices, np.full(5, 6), Limits(least, most), rng.integers(-9, 9, 5).astype(float), 0.0)
+    picks, _ = transport(
+        choices, np.full(5, 6), Limits(np.full(5, least), np.full(5, most)), rng.integers(-9, 9, 5).astype(float), 0.0
+    )
     labels = clusters[np.arange(30), picks]
     assert least <= np.bincount(labels).min() <= np.bincount(labels).max() <= most
     assert table[np.arange(30), labels].sum() == least_cost(table, least, most)
@@ -74,6 +79,46 @@ def test_every_backend(backend, dtype):
 def test_limits_that_leave_no_choice_of_sizes(kind, k, limits):
     X = rows(kind, 30)
     check(BalancedKMeans(k, random_state=0, **limits).fit(X), X, 30 // k, 30 // k)
+
+
+@pytest.mark.parametrize("kind", ["skewed", "towns", "repeated"])
+@pytest.mark.parametrize(
+    ("least", "most"), [([10, 70, 30, 40], [10, 70, 30, 40]), (None, [100, 5, 30, 30]), ([0, 90, 1, 20], 100)]
+)
+def test_a_limit_for_each_cluster(backend, kind, least, most):
+    given = None if least is None else backend.array(least)
+    model = BalancedKMeans(4, size_min=given, size_max=most, random_state=0).fit(backend.array(rows(kind)))
+    check(model, rows(kind), np.maximum(least or 0, 1), most, backend.host)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_each_group_gets_the_limit_that_fits_it(seed):
+    sizes = [50, 10, 90, 30, 70]
+    groups = np.repeat(np.arange(5), sizes)
+    X = np.random.default_rng(0).normal(size=(250, 5)) + 20 * np.eye(5)[groups]
+    assert np.array_equal(BalancedKMeans(5, size_max=sizes, random_state=seed).fit_predict(X), groups)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_crowd_of_zeros_takes_the_centres_that_are_missed_least(seed):
+    """Four of the ten centres must serve the zeros. The best choice leaves two for each axis."""
+    spokes = np.kron(np.eye(3), np.linspace(4, 10, 40)[:, None]) * [1, 1.1, 1.2]
+    X = np.r_[np.zeros((200, 3)), spokes]
+    best = 20 * spokes.reshape(6, 20, 3).var(axis=1).sum()
+    assert BalancedKMeans(10, size_max=50, random_state=seed).fit(X).inertia_ < 1.02 * best
+
+
+@pytest.mark.parametrize("kind", ["skewed", "repeated"])
+def test_the_flow_does_little_more_work_on_uneven_rows(kind, monkeypatch):
+    cells = []
+
+    def counting(choices, *arguments):
+        cells.append(choices.costs.size)
+        return transport(choices, *arguments)
+
+    monkeypatch.setattr(allocation, "transport", counting)
+    BalancedKMeans(30, random_state=0).fit(rows(kind, 8000))
+    assert sum(cells) < 120 * 8000
 
 
 def test_limits_that_never_bind_give_kmeans():
@@ -131,6 +176,10 @@ def test_many_rows_on_a_line_are_cut_at_the_quantiles():
         ({"size_max": 21}, "size_max=21 is too small.* at least 22"),
         ({"size_min": 22}, "size_min=22 is too large.* at most 21"),
         ({"size_min": 20, "size_max": 10}, "size_max"),
+        ({"size_max": [30] * 6}, "size_max must be one number or n_clusters=7"),
+        ({"size_max": [20] * 6 + [29]}, "would hold 149 rows"),
+        ({"size_min": [1] * 6 + [31], "size_max": 30}, "Cluster 6 has a size_min of 31"),
+        ({"size_min": [1] * 6 + [1.5]}, "size_min must be an integer"),
         ({"size_min": 0.1}, "size_min must be an integer"),
     ],
 )

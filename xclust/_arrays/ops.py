@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from array_api_compat import is_cupy_array, is_cupy_namespace, is_torch_array, is_torch_namespace
 
-from xclust._arrays.libraries import Array, namespace, on_gpu
+from xclust._arrays.libraries import Array, namespace, on_gpu, to_host
 from xclust._arrays.tiles import slices
 
 Reduction: TypeAlias = Literal["sum", "min", "max"]
@@ -19,6 +19,17 @@ TF32_TERMS = 128  # that tensor cores add at a time: they truncate, so a longer 
 
 def cast(array: Array, dtype: Any) -> Array:
     return array if array.dtype == dtype else namespace(array).astype(array, dtype)
+
+
+def all_to_host(*arrays: Array) -> list[np.ndarray]:
+    """Arrays of one library on the host, after a single wait for their device. Integers must fit in float64."""
+    xp = namespace(arrays[0])
+    if xp is np:
+        return list(map(np.asarray, arrays))
+    joined = to_host(xp.concat([as_float64(flat(array)) for array in arrays]))
+    parts = np.split(joined, np.cumsum([math.prod(array.shape) for array in arrays])[:-1])
+    types = [np.int64 if xp.isdtype(array.dtype, "integral") else np.float64 for array in arrays]
+    return [part.reshape(array.shape).astype(dtype) for part, array, dtype in zip(parts, arrays, types, strict=True)]
 
 
 def as_float64(array: Array) -> Array:

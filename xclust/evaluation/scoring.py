@@ -12,6 +12,7 @@ from xclust.evaluation._pipelines import last_step, seen_by_last_step, takes_wei
 from xclust.evaluation._requests import Request, read_requests
 from xclust.evaluation.custom import Index
 from xclust.indices.external._contingency import Contingency
+from xclust.kmeans.balanced import BalancedKMeans
 
 
 def scorer(index: str | Index, **options: Any) -> "Scorer":
@@ -99,6 +100,8 @@ class Scorer:
 
 def _labels_for(model: Any, rows: Any, sample_weight: Any) -> Any:
     """The labels that the model gives these rows. Its own `labels_` belong to the rows it was trained on."""
+    if isinstance(model, BalancedKMeans):
+        return model._predict_within_limits(rows)
     if hasattr(model, "predict"):
         return model.predict(rows)
     if not hasattr(model, "fit_predict"):

@@ -1,26 +1,26 @@
 """K-Means with limits on the sizes of the clusters."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from xclust._arrays.libraries import Array
+from xclust._arrays.libraries import Array, is_array, to_host
 from xclust._data.arguments import check_count
 from xclust._data.rows import Rows
-from xclust._data.shards import Shards
-from xclust._engines.interface import Block, Centers
+from xclust._engines.interface import Centers
 from xclust.kmeans._base.model import Fit, Settings
-from xclust.kmeans._lloyd.loop import Partition, iterate
-from xclust.kmeans._lloyd.update import Summation, mean_variances
-from xclust.kmeans._start.sampling import SampleSize, sample
-from xclust.kmeans._variants.allocation import Outcome, first_allocation, improve
+from xclust.kmeans._lloyd.loop import Partition
+from xclust.kmeans._lloyd.objective import measure
+from xclust.kmeans._lloyd.units import inertia
+from xclust.kmeans._variants.allocation import first_allocation, improve
+from xclust.kmeans._variants.balanced_partition import BalancedPartition
+from xclust.kmeans._variants.balanced_start import match_limits, rehearse, relocate
 from xclust.kmeans._variants.transport import Limits
 from xclust.kmeans.estimator import KMeans
 
-_REHEARSAL = SampleSize(per_cluster=48, least=8192, least_per_cluster=16)
-_ROWS_PER_DRAW = 3  # with fewer, a rehearsal would save less than it costs
-_REHEARSED_STEPS = 5
+_SAME_INERTIA = 1e-5  # relative: rows on which `labels_` give the fit's inertia this closely are the fit's rows
 
 
 class BalancedKMeans(KMeans):
@@ -29,9 +29,9 @@ class BalancedKMeans(KMeans):
     Parameters
     ----------
     n_clusters : int
-    size_min, size_max : int or None
-        With neither, sizes differ by at most one. With one, the other side is free, but no cluster is left empty.
-        The limits count rows, so `fit` takes no `sample_weight`.
+    size_min, size_max : int, sequence of n_clusters ints, or None
+        One limit for all clusters, or one for each label. With neither, sizes differ by at most one. With one, the
+        other side is free, but no cluster is left empty. The limits count rows, so `fit` takes no `sample_weight`.
     tol : float
         As in `KMeans`. Where a limit binds, a run also ends once an iteration lowers the inertia by less than this
         share of it.
@@ -62,8 +62,8 @@ class BalancedKMeans(KMeans):
         self,
         n_clusters: int = 8,
         *,
-        size_min: int | None = None,
-        size_max: int | None = None,
+        size_min: int | Sequence[int] | None = None,
+        size_max: int | Sequence[int] | None = None,
         init: Any = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
@@ -99,108 +99,60 @@ class BalancedKMeans(KMeans):
         self._limits(len(rows), settings.k)  # refuses impossible ones before the seeding
         return super()._cluster(rows, settings, rng)
 
+    def _has_many_clusters(self, rows: Rows, settings: Settings) -> bool:
+        """The limits need their own partition."""
+        return False
+
     def _assign(self, rows: Rows, centers: Centers, tol: float) -> Partition:
+        settings = self._settings()
         limits = self._limits(len(rows), len(centers))
-        prices = np.zeros(len(centers))
-        if self._settings().refine:
-            centers, prices = _rehearse(rows, centers, limits)
-        return BalancedPartition.of(rows, centers, tol, limits, prices)
+        if settings.init:
+            centers = match_limits(rows, centers, limits)
+        centers, prices = rehearse(rows, centers, limits, may_move=bool(settings.init or settings.refine))
+        partition = BalancedPartition.of(rows, centers, tol, limits, prices)
+        return relocate(partition, np.random.default_rng(0)) if settings.refine else partition
+
+    def _predict_within_limits(self, X: Any) -> Array:
+        """Labels at the fitted centres, with the limits scaled to these rows. The rows of the fit keep theirs."""
+        with self._codebook(X).open(X, None) as (rows, centers):
+            n_fitted = self.labels_.shape[0] if hasattr(self, "labels_") else len(rows)
+            if hasattr(self, "labels_") and n_fitted == len(rows):
+                error = measure(rows, centers, rows.layout.split(self.labels_, "labels_")).error
+                if math.isclose(inertia(rows, error), self.inertia_, rel_tol=_SAME_INERTIA):
+                    return self.labels_
+            limits = self._limits(n_fitted, len(centers)).scaled(len(rows), n_fitted)
+            _, prices = rehearse(rows, centers, limits, may_move=False)
+            start = first_allocation(rows, centers, limits, prices)
+            return rows.layout.export(improve(rows, centers, limits, start, is_last=True).allocation.labels)
 
     def _limits(self, n_rows: int, k: int) -> Limits:
         if self.size_min is None and self.size_max is None:
-            return Limits(n_rows // k, -(-n_rows // k))
-        least = 0 if self.size_min is None else check_count("size_min", self.size_min, 0)
-        most = n_rows if self.size_max is None else check_count("size_max", self.size_max)
-        if least * k > n_rows:
+            return Limits(np.full(k, n_rows // k), np.full(k, -(-n_rows // k)))
+        least = np.zeros(k, np.int64) if self.size_min is None else _read_sizes("size_min", self.size_min, k, 0)
+        most = np.full(k, n_rows) if self.size_max is None else _read_sizes("size_max", self.size_max, k, 1)
+        least = np.maximum(least, 1)
+        if (needed := sum(least.tolist())) > n_rows:
+            remedy = f"It can be at most {n_rows // k}" if np.ndim(self.size_min) == 0 else "Lower some of the sizes"
             raise ValueError(
-                f"size_min={least} is too large: {k} clusters would need {least * k} rows, but X has {n_rows}. "
-                f"It can be at most {n_rows // k}."
+                f"size_min={self.size_min} is too large: {k} clusters would need {needed} rows, but X has {n_rows}. "
+                f"{remedy}."
             )
-        if most * k < n_rows:
+        if (room := sum(most.tolist())) < n_rows:
+            remedy = f"It must be at least {-(-n_rows // k)}" if np.ndim(self.size_max) == 0 else "Raise some sizes"
             raise ValueError(
-                f"size_max={most} is too small: {k} clusters would hold {most * k} rows, but X has {n_rows}. "
-                f"It must be at least {-(-n_rows // k)}."
+                f"size_max={self.size_max} is too small: {k} clusters would hold {room} rows, but X has {n_rows}. "
+                f"{remedy}."
             )
-        return Limits(max(least, 1), min(most, n_rows))
+        if (least > most).any():
+            j = int(np.argmax(least > most))
+            raise ValueError(f"Cluster {j} has a size_min of {least[j]}, above its size_max of {most[j]}.")
+        return Limits(least, np.minimum(most, n_rows))
 
 
-@dataclass(eq=False, kw_only=True)
-class BalancedPartition(Partition):
-    """Each row belongs to a centre so that all sizes are within the limits, at nearly the least error."""
-
-    limits: Limits
-    outcome: Outcome
-    tol: float
-    settled_shift: float  # as in `NearestPartition`
-
-    @classmethod
-    def of(cls, rows: Rows, centers: Centers, tol: float, limits: Limits, prices: np.ndarray) -> Self:
-        outcome = improve(rows, centers, limits, first_allocation(rows, centers, limits, prices))
-        sums = rows.blocks.reduce(_sum_block, outcome.allocation.labels, len(centers))
-        settled_shift = tol * float(mean_variances(rows, sums)[0])
-        return cls(
-            rows=rows,
-            centers=centers.values,
-            sums=sums,
-            limits=limits,
-            outcome=outcome,
-            tol=tol,
-            settled_shift=settled_shift,
-        )
-
-    def labels(self) -> Shards:
-        return self.outcome.allocation.labels
-
-    def refill(self) -> Self:
-        """The limits leave no cluster empty."""
-        return self
-
-    def has_converged(self) -> bool:
-        """Under binding limits one row's move forces others, and the centres creep on long after the error is flat."""
-        shifts = self.update().host_squared_shifts()
-        (allocation, gain, _, scale) = self.outcome
-        is_flat = allocation.prices.any() and gain + shifts @ allocation.sizes < self.tol * scale
-        return bool(is_flat or shifts.sum() <= self.settled_shift)
-
-    def reassign(self) -> Self:
-        rows = self.rows
-        centers = self.update().centers
-        k = self.sums.shape[0]
-        outcome = improve(rows, Centers(centers), self.limits, self.outcome.allocation)
-        summation = Summation.of(rows, k)
-        parts = rows.blocks.reduce(summation.of_block, None, self.labels(), outcome.allocation.labels)
-        sums = summation.total(self.sums, parts)
-        return replace(self, centers=centers, sums=sums, outcome=outcome)
-
-    def labels_for(self, centers: Centers) -> Shards:
-        if (
-            not self.update().host_squared_shifts().any()
-        ):  # the centres are the means of labels that no round could improve
-            return self.labels()
-        return improve(self.rows, centers, self.limits, self.outcome.allocation, is_last=True).allocation.labels
-
-
-def _rehearse(rows: Rows, centers: Centers, limits: Limits) -> tuple[Centers, np.ndarray]:
-    """Centres and prices from a few iterations on a sample, since the first ones move most rows and cost most.
-
-    An even sample misses small groups, so it is used only where every cluster has to be large.
-    """
-    k = len(centers)
-    n = len(rows)
-    size = _REHEARSAL.of(rows, k)
-    if n < _ROWS_PER_DRAW * size or 2 * limits.least * k < n:
-        return centers, np.zeros(k)
-    scaled = Limits(limits.least * size // n, -(-limits.most * size // n))
-    drawn = sample(rows, size, np.random.default_rng(0), favor_far=False)
-    [(means, prices)] = drawn.collect(_iterate_on_sample, centers, scaled)
-    return Centers(means), prices
-
-
-def _iterate_on_sample(drawn: Rows, centers: Centers, limits: Limits) -> tuple[Array, np.ndarray]:
-    rows = drawn.weighted(None)  # an even sample's weights are all the same
-    partition, _ = iterate(BalancedPartition.of(rows, centers, 0.0, limits, np.zeros(len(centers))), _REHEARSED_STEPS)
-    return partition.update().centers, partition.outcome.allocation.prices
-
-
-def _sum_block(block: Block, labels: Array, k: int) -> Array:
-    return block.engine.sum_by_label(block, labels, k)
+def _read_sizes(name: str, value: Any, k: int, least: int) -> np.ndarray:
+    """A limit for each cluster, from one number or from k."""
+    sizes = np.asarray(to_host(value) if is_array(value) else value, object)
+    if sizes.shape not in ((), (k,)):
+        raise ValueError(f"{name} must be one number or n_clusters={k} of them, got the shape {sizes.shape}.")
+    most = np.iinfo(np.int64).max
+    return np.array([min(check_count(name, size, least), most) for size in np.broadcast_to(sizes, k)])

@@ -16,6 +16,7 @@ import numpy as np
 
 CHOICE_BYTES = 128  # that `transport` needs for each choice of each row
 
+_DENSE = 8  # pairs of nodes for each arc, up to which a table of them all costs less than sorting the arcs
 _PUSH = 1 / 4  # of the slack, by which a price passes the point at which the first row would leave
 # After so many phases the slack grows with each one, so that they stay few.
 _PATIENCE = 2
@@ -23,8 +24,14 @@ _GROWTH = 2
 
 
 class Limits(NamedTuple):
-    least: int
-    most: int
+    """The sizes that each cluster may have."""
+
+    least: np.ndarray
+    most: np.ndarray
+
+    def scaled(self, n_rows: int, n_before: int) -> "Limits":
+        """For another number of rows, rounded outwards so that they can still be met."""
+        return Limits(self.least * n_rows // n_before, -(-self.most * n_rows // n_before))
 
 
 class Choices(NamedTuple):
@@ -55,16 +62,19 @@ def transport(
     The present `sizes` count other rows too, and are within the limits. So a solution exists, whatever the prices.
     With a `slack` of 0 or more every arc of a shortest path is free, so each phase lowers the surplus.
     """
-    (clusters, costs) = choices
+    clusters, costs = choices
     k = len(sizes)
     rows = np.arange(len(choices.costs))
     others = sizes - np.bincount(clusters[:, 0], minlength=k)
-    picks = np.argmin(costs + prices[clusters], axis=1)
+    push = _PUSH * slack
+    paid = costs + prices[clusters]
+    if prices.any():
+        paid[:, 0] -= push  # so that rows do not leave for next to nothing, only to be sent back
+    picks = np.argmin(paid, axis=1)
     sizes = others + np.bincount(clusters[rows, picks], minlength=k)
     quotas = np.where(prices > 0, limits.most, np.where(prices < 0, limits.least, np.clip(sizes, *limits)))
 
     phase = 0
-    push = _PUSH * slack
     while (surplus := np.append(sizes - quotas, quotas.sum() - sizes.sum())).any():
         phase += 1
         slack *= _GROWTH if phase > _PATIENCE else 1
@@ -85,7 +95,7 @@ def transport(
         sizes = others + np.bincount(clusters[rows, picks], minlength=k)
         quotas = quotas + handed
 
-    if limits.least == limits.most:  # only the differences matter, and small prices cost the fewest digits
+    if np.array_equal(*limits):  # only the differences matter, and small prices cost the fewest digits
         return picks, prices - np.median(prices)
     return picks, np.where((sizes > limits.least) & (sizes < limits.most), 0.0, prices)
 
@@ -111,11 +121,12 @@ def _distances(arcs: _Arcs, surplus: np.ndarray) -> np.ndarray:
 
     n_nodes = len(surplus)
     pairs = arcs.tails * n_nodes + arcs.heads
-    order = np.argsort(pairs)
-    pairs = pairs[order]
-    firsts = np.flatnonzero(np.diff(pairs, prepend=-1))
-    shortest = np.minimum.reduceat(arcs.values[order], firsts)
-    (tails, heads) = np.divmod(pairs[firsts], n_nodes)
+    is_dense = n_nodes**2 <= _DENSE * len(pairs)
+    listed, cells = (np.arange(n_nodes**2), pairs) if is_dense else np.unique(pairs, return_inverse=True)
+    shortest = np.full(len(listed), np.inf)
+    np.minimum.at(shortest, cells, arcs.values)
+    tails, heads = np.divmod(listed[shortest < np.inf], n_nodes)
+    shortest = shortest[shortest < np.inf]
     bounds = np.searchsorted(tails, np.arange(n_nodes + 1))
     graph = csr_array((shortest, heads.astype(np.int32), bounds.astype(np.int32)), shape=(n_nodes, n_nodes))
     reach = dijkstra(graph, indices=np.flatnonzero(surplus > 0), min_only=True)
@@ -125,36 +136,57 @@ def _distances(arcs: _Arcs, surplus: np.ndarray) -> np.ndarray:
 def _most_moves(
     own: np.ndarray, clusters: np.ndarray, is_free: np.ndarray, pool_arcs: _Arcs, surplus: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A maximum flow from surpluses to deficits: the rows that move, their new clusters, and the changes of quotas."""
+    """A maximum flow from surpluses to deficits: the rows that move, their new clusters, and the changes of quotas.
+
+    The rows of a cluster that have the same free arcs pass through one node, so that each moves only once.
+    """
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import maximum_flow
 
     pool = len(surplus) - 1
     source = pool + 1
     sink = pool + 2
-    first_row = pool + 3
-    rows, columns = np.nonzero(is_free)
-    is_first = np.diff(rows, prepend=-1) > 0
-    # A node for each row, so that it moves once.
-    movable = rows[is_first]
-    nodes = first_row - 1 + np.cumsum(is_first)
+    first_group = pool + 3
+    movable, starts = _group_alike(own, clusters, is_free)
+    samples = movable[starts]
+    counts = np.diff(starts, append=len(movable))
+    groups, columns = np.nonzero(is_free[samples])
     over = np.flatnonzero(surplus > 0)
     under = np.flatnonzero(surplus < 0)
     tails, heads, capacities = _Arcs.join(
         _Arcs(np.full_like(over, source), over, surplus[over]),
         _Arcs(under, np.full_like(under, sink), -surplus[under]),
-        _Arcs(own[movable], nodes[is_first], np.ones_like(movable)),
-        _Arcs(nodes, clusters[rows, columns], np.ones_like(nodes)),
+        _Arcs(own[samples], first_group + np.arange(len(starts)), counts),
+        _Arcs(first_group + groups, clusters[samples[groups], columns], counts[groups]),
         pool_arcs,
     )
     capacities = np.minimum(capacities, np.iinfo(np.int32).max // 2).astype(np.int32)
-    shape = (first_row + len(movable),) * 2
+    shape = (first_group + len(starts),) * 2
     network = csr_array((capacities, (tails.astype(np.int32), heads.astype(np.int32))), shape=shape)
     flow = maximum_flow(network, source, sink).flow
 
     tails = np.repeat(np.arange(shape[0]), np.diff(flow.indptr))
-    is_move = (tails >= first_row) & (flow.data > 0)
     is_handed = (tails == pool) & (flow.indices < pool)
     handed = np.zeros(pool, np.int64)
     handed[flow.indices[is_handed]] = -flow.data[is_handed]
-    return movable[tails[is_move] - first_row], flow.indices[is_move], handed
+    is_move = (tails >= first_group) & (flow.data > 0)
+    moved_groups = np.repeat(tails[is_move] - first_group, flow.data[is_move])
+    ranks = np.arange(len(moved_groups)) - np.searchsorted(moved_groups, moved_groups)
+    return movable[starts[moved_groups] + ranks], np.repeat(flow.indices[is_move], flow.data[is_move]), handed
+
+
+def _group_alike(own: np.ndarray, clusters: np.ndarray, is_free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows with a free arc, sorted by their cluster and their free arcs, and where each such group begins."""
+    cells = np.flatnonzero(is_free)
+    rows = cells // clusters.shape[1]
+    firsts = np.flatnonzero(np.diff(rows, prepend=-1))
+    movable = rows[firsts]
+    hashes = np.add.reduceat(_scrambled(clusters.ravel()[cells]), firsts) + _scrambled(~own[movable])
+    order = np.argsort(hashes)
+    return movable[order], np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order[:1]]))
+
+
+def _scrambled(numbers: np.ndarray) -> np.ndarray:
+    """64 bits each, whose sums tell sets of numbers apart. These are the first steps of SplitMix64."""
+    words = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(1)
+    return np.asarray((words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9))

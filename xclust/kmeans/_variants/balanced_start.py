@@ -1,0 +1,136 @@
+"""From a start that knows nothing of the limits on sizes to one that suits them."""
+
+import numpy as np
+
+from xclust._arrays.libraries import from_host, to_host
+from xclust._arrays.ops import put, take
+from xclust._data.rows import Rows
+from xclust._engines.interface import Centers
+from xclust.kmeans._lloyd.loop import iterate
+from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, measure
+from xclust.kmeans._lloyd.problems import neighboring_centers
+from xclust.kmeans._start.sampling import SampleSize, sample
+from xclust.kmeans._start.splitting import Splits, least_missed, try_splits, ward
+from xclust.kmeans._variants.balanced_partition import BalancedPartition
+from xclust.kmeans._variants.transport import Limits
+
+_SHRINK = 4  # rows for each one in the next smaller sample
+_SAMPLE = SampleSize(per_cluster=64, least=8192, least_per_cluster=16)  # the largest; none has under 16 a cluster
+_FEW_ROWS = 1024  # on fewer, an iteration costs little less
+_STEPS = 5  # iterations on a sample, or after a move
+
+_PINNED = 1 / 2  # if the least sizes hold this share of the rows, the centres must gather wherever the rows do
+_LEAST_GAIN = 2e-3  # of the error: a move that promises or gains less has failed
+_MOST_FAILURES = 8
+_FAILED_ROWS = 30_000  # summed over the failures: large fits end after fewer
+_MOST_TRIALS = 40
+_CENTERS_PER_MOVE = 6  # at least, in one trial
+_CLEAR_GAIN = 2  # a split's gain over a merge's loss, from which it shares a trial with others
+_PRICE_SHARE = 1 / 2  # a price is what the last row would pay for more room. On average, rows would pay half that.
+
+
+def match_limits(rows: Rows, centers: Centers, limits: Limits) -> Centers:
+    """The centres in such an order that those with more rows have the higher limits."""
+    wanted = limits.least + limits.most
+    if not np.ptp(wanted):
+        return centers
+    sizes = to_host(cluster_weights(rows, measure(rows, centers).labels, len(centers)))
+    order = np.empty(len(centers), np.int64)
+    order[np.argsort(wanted, kind="stable")] = np.argsort(sizes, kind="stable")
+    return Centers(take(centers.values, from_host(order, centers.values)))
+
+
+def rehearse(rows: Rows, centers: Centers, limits: Limits, *, may_move: bool) -> tuple[Centers, np.ndarray]:
+    """Centres and prices from ever larger samples, since the first iterations move most rows and cost most."""
+    k = len(centers)
+    size = min(len(rows) // _SHRINK, _SAMPLE.of(rows, k))
+    if size < max(_SAMPLE.least_per_cluster * k, _FEW_ROWS):
+        return centers, np.zeros(k)
+    drawn = sample(rows, size, np.random.default_rng(size), favor_far=False)
+    [found] = drawn.collect(_rehearse_on, centers, limits.scaled(size, len(rows)), may_move)
+    return found
+
+
+def _rehearse_on(drawn: Rows, centers: Centers, limits: Limits, may_move: bool) -> tuple[Centers, np.ndarray]:
+    rows = drawn.weighted(None)  # an even sample's weights are all the same
+    centers, prices = rehearse(rows, centers, limits, may_move=may_move)
+    partition = BalancedPartition.of(rows, centers, 0.0, limits, prices)
+    if not may_move:
+        return centers, partition.prices
+    partition, _ = iterate(partition, _STEPS)
+    # An even sample misses small groups, so it moves only the centres that a limit binds.
+    is_bound = from_host((partition.prices != 0) | _are_pinned(limits, len(rows)), centers.values)
+    return Centers(rows.xp.where(is_bound[:, None], partition.update().centers, centers.values)), partition.prices
+
+
+def _are_pinned(limits: Limits, n_rows: int) -> bool:
+    return bool(limits.least.sum() >= _PINNED * n_rows)
+
+
+def relocate(partition: BalancedPartition, rng: np.random.Generator) -> BalancedPartition:
+    """Split some clusters and drop others, and keep the result if its error is lower, for as long as that pays.
+
+    A crowded region draws in whichever centres lie nearest, although others may be missed less.
+    """
+    rows = partition.rows
+    if not partition.prices.any() or _are_pinned(partition.limits, len(rows)):
+        return partition
+    best, residuals = _settle(partition)
+    patience = min(_FAILED_ROWS // len(rows) + 1, _MOST_FAILURES)
+    n_splits = np.zeros(len(best.prices))
+    n_drops = np.zeros(len(best.prices))
+    for _ in range(_MOST_TRIALS):
+        splits = try_splits(rows, best.update().centers, residuals, rng)
+        split, dropped = _choose_moves(best, to_host(splits.gains), n_splits, n_drops, _LEAST_GAIN * residuals.error)
+        if not len(split):
+            break
+        n_splits[split] += 1
+        n_drops[dropped] += 1
+        moved, after = _settle(_move(best, splits, split, dropped))
+        patience -= after.error > (1 - _LEAST_GAIN) * residuals.error
+        if after.error < residuals.error:
+            best = moved
+            residuals = after
+        if not patience:
+            break
+    return best
+
+
+def _settle(partition: BalancedPartition) -> tuple[BalancedPartition, Residuals]:
+    partition, _ = iterate(partition, _STEPS)
+    return partition, measure(partition.rows, Centers(partition.update().centers), partition.labels())
+
+
+def _choose_moves(
+    partition: BalancedPartition, split_gains: np.ndarray, n_splits: np.ndarray, n_drops: np.ndarray, least_gain: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The clusters to split, and those to drop. Each earlier try halves a cluster's promise, so that others get one."""
+    means = partition.update().centers
+    weights = partition.sums[:, -1]
+    nearest = neighboring_centers(partition.rows, means)
+    neighbors = to_host(nearest)
+    merge_losses = to_host(ward(means, weights, take(means, nearest), take(weights, nearest)))
+    sizes = partition.outcome.allocation.sizes
+    prices = _PRICE_SHARE * partition.prices
+    gains = (split_gains + prices * sizes) / 2**n_splits
+    losses = (merge_losses + np.maximum(prices[neighbors], 0) * sizes) * 2**n_drops
+
+    split = np.argsort(-gains)[: max(len(gains) // _CENTERS_PER_MOVE, 1)]
+    losses[split] = np.inf
+    dropped = least_missed(losses, neighbors, len(split))
+    dropped = dropped[losses[dropped] < np.inf]
+    count = max(np.count_nonzero(gains[split[: len(dropped)]] > _CLEAR_GAIN * losses[dropped]), 1)
+    if not len(dropped) or gains[split[:count]].sum() <= least_gain:
+        count = 0
+    return split[:count], dropped[:count]
+
+
+def _move(partition: BalancedPartition, splits: Splits, split: np.ndarray, dropped: np.ndarray) -> BalancedPartition:
+    """The second half of each split cluster takes the number of a dropped one."""
+    rows = partition.rows
+    index = from_host(split, partition.centers)
+    centers = put(rows.xp.asarray(partition.update().centers, copy=True), index, take(splits.stay, index))
+    centers = put(centers, from_host(dropped, centers), take(splits.leave, index))
+    prices = partition.prices.copy()
+    prices[dropped] = prices[split]
+    return BalancedPartition.of(rows, Centers(centers), partition.tol, partition.limits, prices)
