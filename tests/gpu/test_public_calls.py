@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import xclust
+from tests.backends import BACKENDS
 from tests.calls import CALLS, assert_same
 from tests.datasets import make
 
@@ -142,3 +143,10 @@ def test_the_answer_is_that_of_the_host(gpu, name):
     with xclust.config_context(fused_kernels=False):
         expected = CASES[name](np.asarray)
     assert_same(CASES[name](gpu.on_last_device), expected, 1e-4)
+
+
+@pytest.mark.usefixtures("both_routes")
+@pytest.mark.parametrize("name", CASES)
+def test_no_result_depends_on_the_order_of_a_gpus_threads(ledger, name):
+    with xclust.config_context(fused_kernels=False):
+        assert not ledger.cost(CASES[name], BACKENDS["cuda"].array)["unrepeatable"], ledger.worst("unrepeatable")

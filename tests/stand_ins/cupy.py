@@ -39,6 +39,7 @@ SIGNATURES = {
     "stack": "tup, axis=0, out=None, *, dtype=None, casting='same_kind'",
     "swapaxes": "a, axis1, axis2",
     "expand_dims": "a, axis",
+    "squeeze": "a, axis=None",
     "flip": "a, axis=None",
     "take": "a, indices, axis=None, out=None",
     "take_along_axis": "a, indices, axis",
@@ -62,7 +63,7 @@ FROM_NUMPY = """bool bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 int
 complex128 dtype finfo iinfo issubdtype integer signedinteger unsignedinteger floating complexfloating number inf nan
 newaxis result_type can_cast""".split()  # noqa: SIM905
 
-_VIEWS = {"reshape", "broadcast_to", "swapaxes", "expand_dims", "flip", "diagonal", "shape", "ndim"}
+_VIEWS = {"reshape", "broadcast_to", "swapaxes", "expand_dims", "squeeze", "flip", "diagonal", "shape", "ndim"}
 _FREE = {"empty", "empty_like"}
 _WAITS = {"nonzero": 1, "flatnonzero": 1, "bincount": 2}
 

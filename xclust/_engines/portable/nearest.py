@@ -9,7 +9,7 @@ from xclust._arrays.ops import arange, cast, flat, nonzero, ordered_squared_norm
 from xclust._arrays.rounding import MARGIN
 from xclust._arrays.tiles import join, map_tiles, row_tiles, similar_batches, tile_bytes
 from xclust._engines.interface import TILE_ROWS, Block, Centers, Nearest
-from xclust._engines.portable.screen import first_least, screen_for, settle_exactly, without
+from xclust._engines.portable.screen import first_least, screen_for, settle_exactly
 
 _NEARLY_ALL = 0.85  # gathering a larger share of the centres costs more than it saves
 
@@ -37,8 +37,12 @@ def _try_all(block: Block, centers: Centers, offsets: Array | None, exclude: Arr
     xp = block.xp
     rows, points = centers.for_differences(block)
     table = ordered_squared_norms(rows.read_all() - points[:, None, :])
-    table = without(table if offsets is None else table + offsets[:, None], exclude)
-    return Nearest(first_least(table, 0, block.tie_gap), cast(MARGIN * xp.sqrt(xp.min(table, axis=0)), block.dtype))
+    if offsets is not None:
+        table += offsets[:, None]
+    if exclude is not None:
+        table = xp.where(arange(len(centers), table)[:, None] == exclude, math.inf, table)
+    labels, least = first_least(table, 0, block.tie_gap)
+    return Nearest(labels, cast(MARGIN * least, block.dtype))
 
 
 def nearest_among(

@@ -5,7 +5,7 @@ it is a lower bound. A centre *contends* for a row if its lower bound does not e
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +45,7 @@ class Screen(NamedTuple):
         """Of shape (..., centres, rows), so that comparing centres runs along whole vectors."""
         scores = matmul(self.directions, rows.mT)
         scores += self.terms[..., None]
-        return without(scores, exclude)
+        return _without(scores, exclude)
 
     def own_terms(self, norms: Array) -> Array:
         return (1 - self.error) * norms
@@ -88,7 +88,7 @@ def square_floors(block: Block, tile: slice, centers: Array) -> Array:
     return floors
 
 
-def without(table: Array, exclude: Array | None) -> Array:
+def _without(table: Array, exclude: Array | None) -> Array:
     """A table over (centre, row) in which each row's excluded centre cannot win. The argument may be changed."""
     if exclude is None:
         return table
@@ -117,8 +117,8 @@ def settle_exactly(
         exact = paired_residuals(stored, some, cells // k, points, labels)
         if offsets is not None:
             exact = exact + take(offsets, labels)
-        table = put(full(some.shape[0] * k, math.inf, exact), cells, exact)
-        return first_least(xp.reshape(table, (-1, k)), 1, block.tie_gap)
+        table = xp.reshape(put(full(some.shape[0] * k, math.inf, exact), cells, exact), (-1, k))
+        return first_least(table, 1, block.tie_gap)[0] if block.tie_gap else xp.argmin(table, axis=1)
 
     return map_rows(settle, index.shape[0], 8 * (k + block.n_features), block.data)
 
@@ -127,16 +127,21 @@ def paired_residuals(block: Block, index: Array | slice, places: Array, points: 
     """The exact |x - points[label]|^2, for the x at some `places` among the rows at `index`."""
     if isinstance(block.data, np.ndarray):  # which reads each row once, and rounds its sums as every other route does
         return paired_squares(block.read(index, np.float64), places, points, labels)
-    rows = index.start + places if isinstance(index, slice) else take(index, places)
-    return block.engine.squared_residuals(block.subset(rows), points, labels)
+    if not isinstance(index, slice):
+        places = take(index, places)
+    elif index.start:
+        places = index.start + places
+    return block.engine.squared_residuals(replace(block, norms=None).subset(places), points, labels)
 
 
-def first_least(squares: Array, axis: int, tie_gap: float) -> Array:
-    """The position of the first square along the axis that ties with the least."""
+def first_least(squares: Array, axis: int, tie_gap: float) -> tuple[Array, Array]:
+    """The position of the first square along the axis that ties with the least, and the root of the least."""
     xp = namespace(squares)
-    if tie_gap:
-        squares = xp.maximum(squares, (xp.sqrt(xp.min(squares, axis=axis, keepdims=True)) + tie_gap) ** 2)
-    return xp.argmin(squares, axis=axis)
+    if not tie_gap:
+        return xp.argmin(squares, axis=axis), xp.sqrt(xp.min(squares, axis=axis))
+    roots = xp.sqrt(squares)
+    least = xp.min(roots, axis=axis, keepdims=True)
+    return xp.argmin(xp.maximum(roots, least + tie_gap), axis=axis), xp.squeeze(least, axis=axis)
 
 
 def rank_cells(cells: Array, squares: Array, n_rows: int, k: int, count: int, tie_gap: float) -> Array:
