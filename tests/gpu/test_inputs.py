@@ -84,7 +84,7 @@ def test_unlike_batches_are_joined_on_the_device(portable_gpu, ledger, first):
     makers |= {"host": np.asarray, "other library": other.array}
     batches = [makers.get(first, partial(portable_gpu.array, dtype=first))(rows[:600]), portable_gpu.array(rows[600:])]
     labels = np.tile(LABELS, 10)
-    assert ledger.cost(xclust.wcss_score, batches, labels)["to_host"] < rows.nbytes / 20
+    assert ledger.cost(xclust.wcss_score, batches, labels)["to_host"] < labels.nbytes
     np.testing.assert_array_equal(libraries.to_host(open_source(batches).arrays.only()), rows)
 
 

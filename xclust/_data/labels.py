@@ -1,11 +1,12 @@
 """Labels of any kind, encoded as 0 to k - 1 in the order of their values."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, from_host, is_array, namespace, to_host
+from xclust._arrays.libraries import Array, from_host, is_array, namespace, on_gpu, to_host
 from xclust._arrays.ops import as_float64, cast, count_labels, nonzero, take
 from xclust._data.labelings import RawLabels, bad_label, is_missing_label, name_labelings, one_hot_error, read_labels
 from xclust._data.layout import Layout
@@ -61,6 +62,10 @@ def position_of(value: Any, labels: np.ndarray, name: str) -> int | None:
 def encode_labels(raw: RawLabels, layout: Layout, name: str = "labels") -> Labels:
     if raw.may_be_one_hot and raw.vector.shape[0] != layout.n_rows:
         raise one_hot_error(name)
+    are_few_on_host = isinstance(raw.vector, np.ndarray) and layout.n_rows <= _FEW_LABELS
+    if are_few_on_host and type(layout) is Layout and on_gpu(layout.like):  # or they would go there and back
+        labels = encode_labels(raw, replace(layout, like=raw.vector), name)
+        return labels._replace(codes=labels.codes.map(lambda codes: from_host(codes, layout.like)))
     parts, tallies = layout.split(raw.vector, name).scan(_tally, layout.starts, name, raw.keeps_missing)
     distinct, sizes = merge_counts([tally[:2] for tally in tallies])
     kind = tallies[0][2]
