@@ -1,5 +1,6 @@
 """The K-Means estimator."""
 
+import math
 import warnings
 from functools import partial
 from itertools import count
@@ -15,11 +16,16 @@ from xclust._data.shards import Shards
 from xclust._engines.interface import Centers
 from xclust._runtime.progress import stages, steps
 from xclust.kmeans._base.model import Fit, Model, Settings
-from xclust.kmeans._lloyd.loop import NearestPartition, Partition, lloyd
+from xclust.kmeans._lloyd.hartigan import HartiganPartition
+from xclust.kmeans._lloyd.loop import Assigner, NearestPartition, Partition, lloyd
 from xclust.kmeans._lloyd.objective import Residuals, measure
 from xclust.kmeans._lloyd.units import as_stored, record_step
 from xclust.kmeans._pickling import Step
+from xclust.kmeans._start.growth import grow
 from xclust.kmeans._start.start import recover, refine_centers, seed_centers
+
+_MANY_CLUSTERS = 2000  # from here on, lists save a third of the time or more, and end within 1% of exact iterations
+_UNREFINED_GAIN = 0.01  # of the error: without the refinement, lists are too short for more iterations to pay
 
 
 class KMeans(Model):
@@ -115,15 +121,15 @@ class KMeans(Model):
         begin = steps(settings.n_init)
         runs = (self._run(rows, settings, rng) for _ in map(begin, range(settings.n_init)))
         best = min(runs, key=lambda run: run.error)
-        if best.converged:
-            used = int(rows.xp.count_nonzero(best.labels.reduce(count_labels, settings.k)))
-            if used < settings.k:
-                message = f"Only {used} of the {settings.k} clusters have rows. X may have too few distinct ones."
-                warnings.warn(message, stacklevel=5)  # the caller of `fit`
+        if best.converged and (used := _count_used(rows, best)) < settings.k:
+            message = f"Only {used} of the {settings.k} clusters have rows. X may have too few distinct ones."
+            warnings.warn(message, stacklevel=5)  # the caller of `fit`
         return best
 
     def _run(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Fit:
         k = settings.k
+        if self._has_many_clusters(rows, settings):
+            return self._run_on_lists(rows, settings, rng)
         begin = stages(bool(settings.init), 2 * settings.refine, 6, settings.searches)
         begin(0)
         if settings.init:  # the refinement makes up for quick seeding
@@ -134,17 +140,38 @@ class KMeans(Model):
         if settings.refine:
             centers = Centers(refine_centers(rows, centers.values, rng))
         begin(2)
-        fit, residuals = self._iterate(rows, centers, settings)
+        fit, residuals = self._iterate(rows, centers, settings, self._assign)
         begin(3)
         if settings.searches and (found := recover(rows, fit.centers, residuals, rng, was_refined=settings.refine)):
-            again, _ = self._iterate(rows, Centers(found.centers), settings)
+            again, _ = self._iterate(rows, Centers(found.centers), settings, self._assign)
             fit = min(fit, again, key=lambda run: run.error)
         return fit
+
+    def _has_many_clusters(self, rows: Rows, settings: Settings) -> bool:
+        return settings.init == "k-means++" and settings.k >= _MANY_CLUSTERS
+
+    def _run_on_lists(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Fit:
+        """The run for many clusters, in which few passes measure the rows against all centres."""
+        begin = stages(2, 1)
+        begin(0)
+        start = grow(rows, settings.k, rng, refine=settings.refine)
+
+        def assign(rows: Rows, centers: Centers, tol: float) -> Partition:
+            least_gain = tol if settings.refine else max(tol, _UNREFINED_GAIN)
+            return HartiganPartition.of(rows, centers.values, start.lists, least_gain, rng)
+
+        begin(1)
+        fit, _ = self._iterate(rows, Centers(start.centers), settings, assign)
+        if settings.tol and _count_used(rows, fit) == settings.k:
+            return fit
+        # Exact iterations: until no label changes, or just until no cluster is empty.
+        settings = settings._replace(tol=math.inf if settings.tol else 0.0)
+        return self._iterate(rows, Centers(fit.centers), settings, self._assign)[0]
 
     def _assign(self, rows: Rows, centers: Centers, tol: float) -> Partition:
         return NearestPartition.of(rows, centers, tol)
 
-    def _iterate(self, rows: Rows, centers: Centers, settings: Settings) -> tuple[Fit, Residuals]:
+    def _iterate(self, rows: Rows, centers: Centers, settings: Settings, assign: Assigner) -> tuple[Fit, Residuals]:
         history: list[Step] = []
         numbers = count()
         earlier = centers.values
@@ -161,9 +188,13 @@ class KMeans(Model):
         if settings.verbose:
             print("Initialization complete")
         observe = record if self.keep_history or settings.verbose else None
-        run = lloyd(rows, centers, settings.max_iter, settings.tol, observe, partial(as_stored, rows), self._assign)
+        run = lloyd(rows, centers, settings.max_iter, settings.tol, observe, partial(as_stored, rows), assign)
         if settings.verbose and run.converged:
             cause = f"center shift is within tolerance {settings.tol}" if settings.tol else "strict convergence"
             print(f"Converged at iteration {run.n_iter - 1}: {cause}.")
         residuals = measure(rows, Centers(run.centers), run.labels)
         return Fit(run.means, run.labels, residuals.error, run.n_iter, run.converged, history or None), residuals
+
+
+def _count_used(rows: Rows, fit: Fit) -> int:
+    return int(rows.xp.count_nonzero(fit.labels.reduce(count_labels, fit.centers.shape[0])))

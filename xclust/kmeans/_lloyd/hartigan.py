@@ -9,7 +9,7 @@ A step measures each row against its list alone, so its cost does not grow with 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -26,7 +26,7 @@ from xclust.kmeans._lloyd.loop import Partition
 from xclust.kmeans._lloyd.problems import nearest_labels, ranked_labels
 from xclust.kmeans._lloyd.update import Summation, empty_weight, in_row_order
 
-LIST_LENGTH = 12
+_LIST_LENGTH = 6  # twice as many centres lower the error of embeddings by 0.3%, and take twice as long
 _MOVING_SHARE = 0.7  # of the rows that would gain; if all moved at once, they would swap places for ever
 _ENTRY_BYTES = 32  # of the arrays that are alive at once for each entry of a list
 
@@ -42,16 +42,15 @@ class Shortlists(NamedTuple):
         return in_row_order(self.labels, self.order, self.order.shape[0])
 
 
-def list_nearest(rows: Rows, centers: Centers) -> Shards:
+def list_nearest(rows: Rows, centers: Centers, length: int = _LIST_LENGTH) -> Shards:
     """`Shortlists` of the nearest centres, by an exact pass."""
-    return rows.blocks.map(_list_nearest, centers, rows.n_problems)
+    return rows.blocks.map(_list_nearest, centers, min(length, len(centers) // rows.n_problems), rows.n_problems)
 
 
-def _list_nearest(block: Block, centers: Centers, n_problems: int) -> Shortlists:
-    length = min(LIST_LENGTH, len(centers) // n_problems)
+def _list_nearest(block: Block, centers: Centers, length: int, n_problems: int) -> Shortlists:
     parts = slices(len(block), memory_budget(block.data) // (2 * _ENTRY_BYTES * length))
-    pieces = [block]
-    if n_problems == 1 and len(parts) > 1:
+    pieces: Iterable[Block] = [block]
+    if n_problems == 1 and len(parts) > 1:  # a batch has been cut to the budget already
         pieces = (block.subset(arange(len(block), block.norms)[part]) for part in parts)
     listed = join([cast(ranked_labels(piece, centers, n_problems, length), block.xp.int32) for piece in pieces])
     order = sort_labels(listed[:, 0], len(centers))

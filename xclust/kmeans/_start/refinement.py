@@ -30,6 +30,7 @@ _COLUMNS_PER_ROW = 8  # of the mean cluster, from which a row's pull on its own 
 _CENTERS_PER_MOVE = 6  # in the first breath
 _LEAST_DEPTH = 4  # centres that the first breath moves
 _SHRINK = 4  # of the depth, after a failure
+_DEAR = 4  # times the loss of the last centre that would go if no neighbour were spared
 
 _BUDGET = 12  # passes over all rows
 _BREATH_PASSES = _IN + _OUT + 3  # over the sample, with those that choose the centres
@@ -75,7 +76,7 @@ def breathe(rows: Rows, best: Settled, n_breaths: int, rng: np.random.Generator)
         if _are_all_needed(rows, best, splits):
             break
         more = settle(rows, *breathe_in(rows, best, splits, depth), _IN, rng)
-        moved = settle(rows, *_breathe_out(rows, more, depth), _OUT, rng)
+        moved = _breathe_out(rows, more, depth, rng)
         gain = np.max(1 - moved.residuals.errors[errors > 0] / errors[errors > 0])
         if gain < _AMPLE_GAIN:
             n_breaths -= 1
@@ -91,7 +92,7 @@ def settle(rows: Rows, centers: Array, lists: Shards | None, max_iter: int, rng:
         run = lloyd(rows, Centers(centers), max_iter, _TOLERANCE)
         return Settled(run.centers, measure(rows, Centers(run.centers), run.labels))
     first = list_nearest(rows, Centers(centers)) if lists is None else lists
-    partition, _ = iterate(HartiganPartition.of(rows, centers, first, _TOLERANCE, rng), max_iter + 1)
+    partition, _ = iterate(HartiganPartition.of(rows, centers, first, _TOLERANCE, rng), max_iter)
     means = partition.update().centers
     return Settled(means, measure(rows, Centers(means), partition.labels()), None if lists is None else partition.lists)
 
@@ -125,20 +126,31 @@ def breathe_in(rows: Rows, state: Settled, splits: Splits, depth: int) -> tuple[
     return centers, _carried(rows, state, centers, successors)
 
 
-def _breathe_out(rows: Rows, state: Settled, depth: int) -> tuple[Array, Shards | None]:
-    """Drop the `depth` centres whose rows would lose least. The last centres that stay take their numbers."""
-    arguments = rows.weights.values, state.centers, *state.residuals[:2], state.lists, rows.n_problems
-    losses = to_host(rows.blocks.reduce(_losses, *arguments)).reshape(rows.n_problems, -1)
-    size = losses.shape[1]
-    k = size - depth
-    neighbors = to_host(neighboring_centers(rows, state.centers))
+def _breathe_out(rows: Rows, state: Settled, depth: int, rng: np.random.Generator) -> Settled:
+    """Drop `depth` centres of each problem. That takes several turns where the useless ones are all neighbours."""
+    while depth:
+        arguments = rows.weights.values, state.centers, *state.residuals[:2], state.lists, rows.n_problems
+        losses = to_host(rows.blocks.reduce(_losses, *arguments)).reshape(rows.n_problems, -1)
+        neighbors = to_host(neighboring_centers(rows, state.centers))
+        own_neighbors = neighbors.reshape(losses.shape) % losses.shape[1]
+        dropped = np.array([least_missed(*problem, depth) for problem in zip(losses, own_neighbors, strict=True)])
+        bars = _DEAR * np.abs(np.sort(losses, axis=1)[:, depth - 1 : depth])
+        count = int((np.take_along_axis(losses, dropped, axis=1) <= bars).sum(axis=1).min())  # the least loss is one
+        depth -= count
+        state = settle(rows, *_drop(rows, state, dropped[:, :count], neighbors), 1 if depth else _OUT, rng)
+    return state
+
+
+def _drop(rows: Rows, state: Settled, dropped: np.ndarray, neighbors: np.ndarray) -> tuple[Array, Shards | None]:
+    """The centres and lists without those dropped, whose numbers go to the last centres that stay."""
+    size = len(neighbors) // rows.n_problems
+    k = size - dropped.shape[1]
     kept = np.tile(np.arange(k), (rows.n_problems, 1))
-    for problem, its_neighbors in enumerate(neighbors.reshape(losses.shape) % size):
-        dropped = least_missed(losses[problem], its_neighbors, depth)
-        kept[problem, dropped[dropped < k]] = np.setdiff1d(np.arange(k, size), dropped)
+    for its_kept, its_dropped in zip(kept, dropped, strict=True):
+        its_kept[its_dropped[its_dropped < k]] = sorted(set(range(k, size)).difference(its_dropped.tolist()))
     index = numbered_through(kept, size)
     centers = take(state.centers, from_host(index, state.centers))
-    numbers = np.full(losses.size, -1)
+    numbers = np.full(len(neighbors), -1)
     numbers[index] = np.arange(len(index))
     successors = np.where(numbers < 0, np.maximum(numbers[neighbors], 0), numbers)
     return centers, _carried(rows, state, centers, successors[:, None])

@@ -5,17 +5,18 @@ import math
 import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, to_host
-from xclust._arrays.ops import at_least, flat, full, reduce_by_label, take
+from xclust._arrays.ops import arange, at_least, cast, flat, full, reduce_by_label, take
 from xclust._arrays.tiles import tile_bytes
 from xclust._data.rows import Rows
 from xclust._data.sampling import draw
 from xclust._data.weights import weigh
 from xclust._engines.interface import Block, Centers
-from xclust.kmeans._lloyd.objective import measure
-from xclust.kmeans._lloyd.problems import by_problem, numbered_through
+from xclust.kmeans._lloyd.problems import by_problem, nearest_labels
 from xclust.kmeans._lloyd.top_rows import top_rows
 
 _PAIR_BYTES = 8  # so that the pairs of one round's centres fill a few tiles at most
+_LEAST_ROUND = 16  # centres that a round may add, however little memory there is
+_EDGE = 1e-6  # of a problem's stretch of the line, within which rounding could draw a row of the next
 
 
 def random_rows(rows: Rows, k: int, rng: np.random.Generator) -> Array:
@@ -40,61 +41,63 @@ def kmeans_plus_plus(sample: Rows, k: int, trials: int, seed: int) -> Array:
     Every new centre is the best of `trials` rows drawn in proportion to their squared distance from those so far.
     """
     xp = sample.xp
+    n_problems = sample.n_problems
     block, weights = sample.only()
     rng = np.random.default_rng(seed)
-    weights = by_problem(full(len(block), 1, block.norms) if weights is None else weights, sample.n_problems)
+    weights = by_problem(full(len(block), 1, block.norms) if weights is None else weights, n_problems)
     weights = weights / xp.sum(weights, axis=1, keepdims=True)
     closest = full(len(block), math.inf, weights)  # each row's squared distance to the nearest centre so far
-    most = max(16, math.isqrt(tile_bytes(weights) // (_PAIR_BYTES * sample.n_problems)))
+    most = max(_LEAST_ROUND, math.isqrt(tile_bytes(weights) // (_PAIR_BYTES * n_problems)))
 
-    winners = _draw_rows(weights, 1, rng)
-    chosen = [[row] for row in winners[:, 0].tolist()]
+    latest = _draw_rows(weights, 1, rng)
+    chosen = [[row] for row in to_host(latest).tolist()]
     while (count := min(map(len, chosen))) < k:
-        closest = xp.minimum(closest, measure(sample, _centers_at(block, winners)).squares.only())
-        errors = weights * by_problem(closest, sample.n_problems)
+        closest = xp.minimum(closest, _nearest_among(block, latest, n_problems)[1])
+        errors = weights * by_problem(closest, n_problems)
         totals = xp.sum(errors, axis=1, keepdims=True)
         odds = xp.where(totals > 0, errors / totals, weights)  # by weight, once every row is a centre
         # Small rounds at first, when one centre changes much, and at last, when few groups are left to find.
         size = max(1, min(count // 2, (k - count) // 2, most))
         candidates = _draw_rows(odds, size * trials, rng)
-        best = _gains(sample, candidates, closest).reshape(-1, size, trials).argmax(axis=2, keepdims=True)
-        winners = np.take_along_axis(candidates.reshape(-1, size, trials), best, axis=2)[..., 0]
-        is_kept = ~_is_covered(block, winners, closest)
+        best = xp.argmax(xp.reshape(_gains(sample, candidates, closest), (-1, trials)), axis=1)
+        winners, is_kept = _thin(block, take(candidates, best + trials * arange(best.shape[0], best)), closest, size)
         for rows, new, is_new in zip(chosen, winners, is_kept, strict=True):
             rows.extend(new[is_new].tolist())
-        winners = np.where(is_kept, winners, winners[:, :1])[:, is_kept.any(axis=0)]
-    return _centers_at(block, np.array([rows[:k] for rows in chosen])).values
+        latest = from_host(np.where(is_kept, winners, winners[:, :1])[:, is_kept.any(axis=0)].ravel(), closest)
+    return block.read(from_host(np.ravel([rows[:k] for rows in chosen]), closest), xp.float64)
 
 
-def _draw_rows(odds: Array, count: int, rng: np.random.Generator) -> np.ndarray:
+def _draw_rows(odds: Array, count: int, rng: np.random.Generator) -> Array:
     """So many rows of each problem. Its odds add up to 1, so the problems take equal stretches of one line."""
-    n_problems, n_rows = odds.shape
-    problems = np.arange(n_problems)[:, None]
-    points = (problems + rng.random((n_problems, count))) / n_problems
-    drawn = to_host(draw(flat(odds), points.ravel())).reshape(n_problems, count)
-    return np.clip(drawn, n_rows * problems, n_rows * (problems + 1) - 1)  # against rounding at the ends
+    n_problems = odds.shape[0]
+    points = np.clip(rng.random((n_problems, count)), _EDGE, 1 - _EDGE) + np.arange(n_problems)[:, None]
+    return draw(flat(odds), points.ravel() / n_problems)
 
 
-def _centers_at(block: Block, index: np.ndarray) -> Centers:
-    return Centers(block.read(from_host(index.ravel(), block.norms), block.xp.float64))
+def _nearest_among(block: Block, index: Array, n_problems: int) -> tuple[Array, Array]:
+    """For each row the nearest of its problem's rows at `index`, and the squared distance."""
+    points = block.read(index, block.xp.float64)
+    is_lone = index.shape[0] == 1
+    labels = full(len(block), 0, index) if is_lone else nearest_labels(block, Centers(points), n_problems)
+    return labels, block.engine.squared_residuals(block, points, labels)
 
 
-def _gains(sample: Rows, candidates: np.ndarray, closest: Array) -> np.ndarray:
+def _gains(sample: Rows, candidates: Array, closest: Array) -> Array:
     """By how much each candidate would lower the error of the rows to which it is the nearest candidate."""
     block, weights = sample.only()
-    labels, squares, _ = measure(sample, _centers_at(block, candidates))
-    savings = weigh(at_least(closest - squares.only(), 0.0), weights)
-    return to_host(reduce_by_label(savings, labels.only(), candidates.size))
+    labels, squares = _nearest_among(block, candidates, sample.n_problems)
+    return reduce_by_label(weigh(at_least(closest - squares, 0.0), weights), labels, candidates.shape[0])
 
 
-def _is_covered(block: Block, winners: np.ndarray, closest: Array) -> np.ndarray:
-    """Whether an earlier winner of the same round would halve each one's squared distance."""
-    n_problems, size = winners.shape
-    is_covered = np.zeros(winners.size, bool)
+def _thin(block: Block, winners: Array, closest: Array, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each problem's winners on the host, and which to keep: not those whose squared distance an earlier one halves."""
+    xp = block.xp
+    is_kept = np.ones(winners.shape[0], bool)
     if size > 1:
-        later, earlier = (numbered_through(np.tile(end, (n_problems, 1)), size) for end in np.tril_indices(size, -1))
-        rows = from_host(winners.ravel()[later], closest)
-        points = _centers_at(block, winners).values
-        squares = block.engine.squared_residuals(block.subset(rows), points, from_host(earlier, closest))
-        is_covered[later[to_host(2 * squares < take(closest, rows))]] = True
-    return is_covered.reshape(winners.shape)
+        later, earlier = np.nonzero(np.tile(np.tri(size, k=-1, dtype=bool), (len(is_kept) // size, 1)))
+        rows = take(winners, from_host(later, winners))
+        labels = from_host(earlier + later // size * size, winners)
+        squares = block.engine.squared_residuals(block.subset(rows), block.read(winners, xp.float64), labels)
+        winners = to_host(xp.concat([winners, cast(2 * squares < take(closest, rows), xp.int64)]))  # in one wait
+        is_kept[later[winners[len(is_kept) :] > 0]] = False
+    return to_host(winners)[: len(is_kept)].reshape(-1, size), is_kept.reshape(-1, size)

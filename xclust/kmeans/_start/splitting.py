@@ -14,9 +14,9 @@ from xclust.kmeans._lloyd.objective import Residuals, measure
 from xclust.kmeans._lloyd.update import update_centers
 from xclust.kmeans._start.seeding import race_speeds, seed_of
 
-# Of the way from a centre to one of its rows. With many columns the row itself would be nearest to no other row.
-_REACH = 0.4
-_DRAWN_REACH = 0.01
+# A split puts a rival this share of the way from a centre to one of its rows.
+_REACH = 0.4  # which cuts off that row and those near it
+_HALVING_REACH = 0.01  # which cuts through the centre; among many columns the other would cut off the one row alone
 _SPLIT_STEPS = 2  # of 2-means within each cluster
 
 
@@ -28,14 +28,16 @@ class Splits(NamedTuple):
     gains: Array
 
 
-def try_splits(rows: Rows, centers: Array, residuals: Residuals, rng: np.random.Generator) -> Splits:
+def try_splits(
+    rows: Rows, centers: Array, residuals: Residuals, rng: np.random.Generator, n_steps: int = _SPLIT_STEPS
+) -> Splits:
     """For each cluster the better of two splits: towards a drawn row, and towards its farthest.
 
     The first finds two groups that share a centre. The second finds an outlier, which a draw might miss.
     """
     xp = rows.xp
-    drawn = _split(rows, centers, draw_rivals(rows, centers, residuals, rng, _DRAWN_REACH), residuals)
-    for _ in range(_SPLIT_STEPS - 1):
+    drawn = _split(rows, centers, draw_rivals(rows, centers, residuals, rng, _HALVING_REACH), residuals)
+    for _ in range(n_steps - 1):
         drawn = _split(rows, drawn.stay, drawn.leave, measure(rows, Centers(drawn.stay), residuals.labels))
     keys = residuals.squares.map(_where_weighted, rows.weights.values)
     far = _split(rows, centers, _towards_top_rows(rows, centers, residuals.labels, keys, _REACH), residuals)

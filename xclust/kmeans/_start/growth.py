@@ -1,0 +1,59 @@
+"""The start for thousands of clusters: seed a few of them, and split those that gain most until there are enough.
+
+Rows follow the splits on short lists of centres, so a round costs the same whatever k is. Every round sees all rows,
+and so needs no check for groups that a sample has missed.
+"""
+
+import numpy as np
+
+from xclust._arrays.libraries import to_host
+from xclust._arrays.ops import reduce_by_label
+from xclust._data.rows import Rows
+from xclust._data.weights import weigh
+from xclust._engines.interface import Centers
+from xclust._runtime.progress import stages
+from xclust.kmeans._lloyd.hartigan import list_nearest
+from xclust.kmeans._start.refinement import Settled, breathe, breathe_in, settle
+from xclust.kmeans._start.splitting import try_splits
+from xclust.kmeans._start.start import seed_centers
+
+_GROWTH = 6  # final clusters for each seed, which three rounds reach on even data
+_LIST_LENGTH = 2  # while growing: a row meets the halves of its own cluster and of the next
+_GAIN_SHARE = 0.95  # a round makes the splits that hold this much of all gain, and keeps centres for where more is left
+_MOST_ROUNDS = 32  # however uneven the gains are
+_SETTLING = 3  # iterations on the exact lists before the first breath
+_RELISTED_CLUSTERS = 10_000  # up to this many, a second exact listing takes under a quarter of the fit, and gains 0.7%
+_UNEVEN_SHARE = 0.5  # of the error, in the worst tenth of the clusters; on embeddings it is up to a third
+
+
+def grow(rows: Rows, k: int, rng: np.random.Generator, *, refine: bool) -> Settled:
+    """k centres with the rows' lists. To `refine` is to list the nearest centres exactly, and to breathe on those."""
+    begin = stages(1, 1, 2 * refine, 2 * refine)
+    begin(0)
+    seeds = seed_centers(rows, -(-k // _GROWTH), "k-means++", rng, quick=True)
+    state = settle(rows, seeds, list_nearest(rows, Centers(seeds), _LIST_LENGTH), 1, rng)
+    begin(1)
+    while (count := state.centers.shape[0]) < k:
+        splits = try_splits(rows, state.centers, state.residuals, rng, n_steps=1)
+        n_splits = min(max(_count_worthwhile(to_host(splits.gains)), k // _MOST_ROUNDS), count, k - count)
+        state = settle(rows, *breathe_in(rows, state, splits, n_splits), 1, rng)
+    if not (refine or _is_uneven(rows, state)):
+        return state
+    begin(2)
+    state = settle(rows, state.centers, list_nearest(rows, Centers(state.centers)), _SETTLING, rng)
+    begin(3)
+    state = breathe(rows, state, 1, rng)
+    return state._replace(lists=list_nearest(rows, Centers(state.centers))) if k <= _RELISTED_CLUSTERS else state
+
+
+def _count_worthwhile(gains: np.ndarray) -> int:
+    totals = np.cumsum(np.sort(gains)[::-1])
+    return int(np.searchsorted(totals, _GAIN_SHARE * totals[-1], side="right")) + 1
+
+
+def _is_uneven(rows: Rows, state: Settled) -> bool:
+    """Whether a few clusters hold so much of the error that they probably hold several distinct groups each."""
+    k = state.centers.shape[0]
+    errors = state.residuals.squares.map(weigh, rows.weights.values)
+    worst = np.sort(to_host(errors.reduce(reduce_by_label, state.residuals.labels, k)))[-(k // 10) :]
+    return bool(worst.sum() > _UNEVEN_SHARE * state.residuals.error)
