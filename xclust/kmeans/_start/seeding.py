@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, from_host, to_host
-from xclust._arrays.ops import arange, at_least, cast, flat, full, reduce_by_label, take
+from xclust._arrays.libraries import Array, from_host, namespace, to_host
+from xclust._arrays.ops import at_least, cast, flat, full, reduce_by_label, take
 from xclust._arrays.tiles import tile_bytes
 from xclust._data.rows import Rows
 from xclust._data.sampling import draw
@@ -16,6 +16,7 @@ from xclust.kmeans._lloyd.top_rows import top_rows
 
 _PAIR_BYTES = 8  # so that the pairs of one round's centres fill a few tiles at most
 _LEAST_ROUND = 16  # centres that a round may add, however little memory there is
+_LEAST_SQUARE = 1e-280  # added to all, so that rows are drawn by weight once every one is a centre
 _EDGE = 1e-6  # of a problem's stretch of the line, within which rounding could draw a row of the next
 
 
@@ -45,7 +46,7 @@ def kmeans_plus_plus(sample: Rows, k: int, trials: int, seed: int) -> Array:
     block, weights = sample.only()
     rng = np.random.default_rng(seed)
     weights = by_problem(full(len(block), 1, block.norms) if weights is None else weights, n_problems)
-    weights = weights / xp.sum(weights, axis=1, keepdims=True)
+    weights = weights / xp.max(weights, axis=1, keepdims=True)
     closest = full(len(block), math.inf, weights)  # each row's squared distance to the nearest centre so far
     most = max(_LEAST_ROUND, math.isqrt(tile_bytes(weights) // (_PAIR_BYTES * n_problems)))
 
@@ -53,14 +54,13 @@ def kmeans_plus_plus(sample: Rows, k: int, trials: int, seed: int) -> Array:
     chosen = [[row] for row in to_host(latest).tolist()]
     while (count := min(map(len, chosen))) < k:
         closest = xp.minimum(closest, _nearest_among(block, latest, n_problems)[1])
-        errors = weights * by_problem(closest, n_problems)
-        totals = xp.sum(errors, axis=1, keepdims=True)
-        odds = xp.where(totals > 0, errors / totals, weights)  # by weight, once every row is a centre
+        odds = weights * by_problem(closest + _LEAST_SQUARE, n_problems)
         # Small rounds at first, when one centre changes much, and at last, when few groups are left to find.
         size = max(1, min(count // 2, (k - count) // 2, most))
         candidates = _draw_rows(odds, size * trials, rng)
         best = xp.argmax(xp.reshape(_gains(sample, candidates, closest), (-1, trials)), axis=1)
-        winners, is_kept = _thin(block, take(candidates, best + trials * arange(best.shape[0], best)), closest, size)
+        best += from_host(np.arange(0, candidates.shape[0], trials), best)
+        winners, is_kept = _thin(block, take(candidates, best), closest, size)
         for rows, new, is_new in zip(chosen, winners, is_kept, strict=True):
             rows.extend(new[is_new].tolist())
         latest = from_host(np.where(is_kept, winners, winners[:, :1])[:, is_kept.any(axis=0)].ravel(), closest)
@@ -68,8 +68,10 @@ def kmeans_plus_plus(sample: Rows, k: int, trials: int, seed: int) -> Array:
 
 
 def _draw_rows(odds: Array, count: int, rng: np.random.Generator) -> Array:
-    """So many rows of each problem. Its odds add up to 1, so the problems take equal stretches of one line."""
+    """So many rows of each problem. The problems take equal stretches of one line."""
     n_problems = odds.shape[0]
+    if n_problems > 1:
+        odds = odds / namespace(odds).sum(odds, axis=1, keepdims=True)
     points = np.clip(rng.random((n_problems, count)), _EDGE, 1 - _EDGE) + np.arange(n_problems)[:, None]
     return draw(flat(odds), points.ravel() / n_problems)
 

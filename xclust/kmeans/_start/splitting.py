@@ -9,8 +9,8 @@ from xclust._arrays.ops import arange, as_float64, at_least, cast, full, reduce_
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._data.weights import weigh
-from xclust._engines.interface import Block, Centers
-from xclust.kmeans._lloyd.objective import Residuals, measure
+from xclust._engines.interface import Block
+from xclust.kmeans._lloyd.objective import Residuals
 from xclust.kmeans._lloyd.update import update_centers
 from xclust.kmeans._start.seeding import race_speeds, seed_of
 
@@ -36,21 +36,27 @@ def try_splits(
     The first finds two groups that share a centre. The second finds an outlier, which a draw might miss.
     """
     xp = rows.xp
-    drawn = _split(rows, centers, draw_rivals(rows, centers, residuals, rng, _HALVING_REACH), residuals)
+    labels, squares, _ = residuals
+    drawn = _split(rows, centers, draw_rivals(rows, centers, residuals, rng, _HALVING_REACH), labels, squares)
     for _ in range(n_steps - 1):
-        drawn = _split(rows, drawn.stay, drawn.leave, measure(rows, Centers(drawn.stay), residuals.labels))
-    keys = residuals.squares.map(_where_weighted, rows.weights.values)
-    far = _split(rows, centers, _towards_top_rows(rows, centers, residuals.labels, keys, _REACH), residuals)
+        drawn = _split(rows, drawn.stay, drawn.leave, labels, None)
+    keys = squares.map(_where_weighted, rows.weights.values)
+    far = _split(rows, centers, _towards_top_rows(rows, centers, labels, keys, _REACH), labels, squares)
     is_better = (far.gains > drawn.gains)[:, None]
     stay = xp.where(is_better, far.stay, drawn.stay)
     leave = xp.where(is_better, far.leave, drawn.leave)
     return Splits(stay, leave, xp.maximum(far.gains, drawn.gains))
 
 
-def _split(rows: Rows, centers: Array, rivals: Array, residuals: Residuals) -> Splits:
-    """One step of 2-means within each cluster."""
+def _split(rows: Rows, centers: Array, rivals: Array, labels: Shards, squares: Shards | None) -> Splits:
+    """One step of 2-means within each cluster. `squares` are the rows' to the centres, if known."""
+
+    def add_up(block: Block, weights: Array | None, centers: Array, rivals: Array, labels: Array, own: Array) -> Array:
+        own = block.engine.squared_residuals(block, centers, labels) if own is None else own
+        return sum_halves(block, weights, rivals, labels, own)
+
     k = centers.shape[0]
-    halves = rows.blocks.reduce(sum_halves, rows.weights.values, rivals, residuals.labels, residuals.squares)
+    halves = rows.blocks.reduce(add_up, rows.weights.values, centers, rivals, labels, squares)
     means = update_centers(rows, halves, rows.xp.concat([centers, centers])).centers
     return Splits(means[:k, :], means[k:, :], split_gains(means, halves))
 
