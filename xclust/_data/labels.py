@@ -115,7 +115,9 @@ def _tally(
 ) -> tuple[Array, list[tuple[np.ndarray, np.ndarray, Any]]]:
     """A block's labels as int64; their distinct values and counts; and the type in which to show them."""
     xp = namespace(labels)
-    kind: Any = bool if labels.dtype == xp.bool else np.uint64 if labels.dtype == xp.uint64 else np.int64
+    kind: Any = np.uint64 if labels.dtype == xp.uint64 else np.int64
+    if labels.dtype == xp.bool:
+        kind = bool
     if xp.isdtype(labels.dtype, "complex floating") and labels.shape[0]:
         raise bad_label(name, complex(labels[0]), start)
     if xp.isdtype(labels.dtype, "real floating"):

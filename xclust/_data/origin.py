@@ -6,13 +6,14 @@ import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, namespace, to_host
 from xclust._arrays.ops import as_float64
+from xclust._arrays.rounding import FLOAT32_ROUNDING
 from xclust._arrays.tiles import tile_bytes
 from xclust._data.shards import Shards
 from xclust._engines.interface import Block
 
-_SAMPLED_ROWS = 256
+_SAMPLED_ROWS = 256  # whose mean is within a sixteenth of a standard deviation of that of all
 _GRID = 2.0**-11  # of a column's standard deviation, to which its origin is rounded
-_ROUNDING = 4e-7  # of a squared length: float32's, once for a row and once for the origin
+_ROUNDING = 8 * FLOAT32_ROUNDING  # of a squared length, once the row and the origin have each been rounded
 
 
 class Origin(NamedTuple):
@@ -20,7 +21,7 @@ class Origin(NamedTuple):
     square: float  # its squared length
 
 
-def sample_rows(block: Block) -> Array:
+def evenly_spaced(block: Block) -> Array:
     """A few evenly spaced rows as they are stored, in float64."""
     count = min(_SAMPLED_ROWS, max(4, tile_bytes(block.data) // (8 * block.n_features)))
     return as_float64(block.stored(slice(0, len(block), len(block) // count + 1)))

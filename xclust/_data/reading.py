@@ -10,22 +10,21 @@ import numpy as np
 
 from xclust._arrays.libraries import Array, namespace, to_host
 from xclust._arrays.ops import as_float64, full, nonzero, put, squared_norms, take
-from xclust._arrays.rounding import FLOAT32_SQUARES
+from xclust._arrays.rounding import EXACT_INTEGERS, FLOAT32_SQUARES
 from xclust._arrays.tiles import join, map_rows
 from xclust._data.layout import Layout
 from xclust._data.metrics import UNIT_METRICS, as_read, row_means, row_metric
-from xclust._data.origin import Origin, choose_origin, erases_rows, offset_moments, sample_rows
+from xclust._data.origin import Origin, choose_origin, erases_rows, evenly_spaced, offset_moments
 from xclust._data.rows import Rows, lengths_of
 from xclust._data.shards import Local, Shards
 from xclust._data.sources import Source, open_source
-from xclust._data.sources.checks import EXACT_IN_FLOAT64, Reading, check_digits
+from xclust._data.sources.checks import Reading, check_digits
 from xclust._data.weights import Weights, read_weights
 from xclust._engines.choice import Job, choose_engine
 from xclust._engines.interface import Block, Engine
 from xclust._engines.memo import Memo
 
 LONGEST = 1e100  # a row's length and its reciprocal, so that squares and their sums stay in float64's range
-_LONG_INTEGER = 2.0**52  # from about here on, float64 cannot hold every integer
 
 ONE_PASS = Job()
 
@@ -167,7 +166,7 @@ class Reader:
         largest = max(extremes, default=0.0)
         if 0 < largest < LONGEST**-2:
             raise ValueError(f"The rows of X differ by less than {1 / LONGEST:g}, too little to square. Rescale X.")
-        if largest >= EXACT_IN_FLOAT64**2 and not (self.is_unit or self.is_low_precision):
+        if largest >= EXACT_INTEGERS**2 and not (self.is_unit or self.is_low_precision):
             source.arrays.collect(lambda data, picks: _check_digits(self._stored_block(data, picks, origin)), kept)
         smallest = min(extremes, default=0.0) if self.is_unit else largest
         fits_float32 = largest == 0 or (smallest > FLOAT32_SQUARES[0] and largest < FLOAT32_SQUARES[1])
@@ -203,13 +202,15 @@ class Reader:
     def _stored_block(self, data: Array, picks: Array | None, origin: Origin | None = None) -> Block:
         """A block yet to be measured. Kernels do that in float64, so it need not turn out to fit float32."""
         xp = namespace(data)
-        is_long = origin is not None and origin.square > _LONG_INTEGER**2 and data.dtype in (xp.int64, xp.uint64)
+        is_long = (
+            origin is not None and origin.square > (EXACT_INTEGERS / 2) ** 2 and data.dtype in (xp.int64, xp.uint64)
+        )
         dtype = xp.float32 if self.is_low_precision else xp.float64
         point = None if origin is None else origin.point
         return Block(self.engine, data, dtype, picks, origin=point, fits_float32=True, has_long_integers=is_long)
 
     def _sample(self, data: Array, picks: Array | None) -> Array:
-        return as_read(sample_rows(self._stored_block(data, picks)), self.metric)
+        return as_read(evenly_spaced(self._stored_block(data, picks)), self.metric)
 
     def _measure(
         self, data: Array, picks: Array | None, start: int, origin: Origin | None

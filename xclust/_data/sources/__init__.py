@@ -93,8 +93,8 @@ def _needs_streaming(X: Any) -> bool:
 
 
 def _check_distances(X: Any) -> None:
-    parts = X.shards if isinstance(X, Stream) else X if are_batches(X, 2) else [empty_example(X)]
-    if any(map(is_sparse, parts)):
+    shards = X.shards if isinstance(X, Stream) else X
+    if any(map(is_sparse, shards if are_batches(shards, 2) else [empty_example(X)])):
         raise not_distances()
     if is_dask(X) and X.ndim == 1:
         raise ValueError("X is a Dask vector of distances, whose rows lie across all its chunks. Pass X.compute().")

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-EXACT_IN_FLOAT64 = 2**53  # every integer up to this
+from xclust._arrays.rounding import EXACT_INTEGERS
+
 _HARMLESS_ROUNDING = 1e-9  # of the distances within a cluster: a tenth of the promised accuracy
 _SLICES = 64  # the sorted values of a column are cut into so many, to stand for its clusters
 
@@ -76,7 +77,7 @@ def check_digits(integers: np.ndarray, reading: Reading, origin: int = 0) -> Non
         return
     low, high = int(integers.min()), int(integers.max())
     farthest = max(origin - low, high - origin)
-    if farthest <= EXACT_IN_FLOAT64 or low == high:
+    if farthest <= EXACT_INTEGERS or low == high:
         return
     distinct = np.unique(integers)
     spacing = int(math.ulp(farthest))
@@ -86,7 +87,7 @@ def check_digits(integers: np.ndarray, reading: Reading, origin: int = 0) -> Non
     widths = sorted(above - below for below, above in pairwise(cuts))
     if spacing / 2 > _HARMLESS_ROUNDING * widths[(len(widths) - 1) // 2]:
         remedy = "Subtract a fixed number, such as the column's minimum"
-        if high - low > EXACT_IN_FLOAT64:
+        if high - low > EXACT_INTEGERS:
             remedy = "Drop any stray rows, such as a 0 or NaT among times, and subtract the minimum of the rest"
         raise ValueError(
             f"{reading.name} has integers from {low} to {high} in {reading.column}. As floats they would be rounded "

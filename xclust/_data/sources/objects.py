@@ -19,7 +19,8 @@ from xclust._arrays.libraries import (
     runnable,
     stays_on_gpu,
 )
-from xclust._data.sources.checks import EXACT_IN_FLOAT64, Reading, check_digits, is_missing
+from xclust._arrays.rounding import EXACT_INTEGERS
+from xclust._data.sources.checks import Reading, check_digits, is_missing
 from xclust._data.sources.sparse import to_dense
 
 
@@ -90,7 +91,7 @@ def _may_be_rounded(matrix: Array) -> bool:
     if type(matrix) is not np.ndarray or matrix.dtype != np.float64:
         return False
     largest = max(np.fmax.reduce(matrix, None, initial=0), -np.fmin.reduce(matrix, None, initial=0))
-    return bool(largest >= EXACT_IN_FLOAT64)
+    return bool(largest >= EXACT_INTEGERS)
 
 
 def _needs_its_library(row: Any) -> bool:
@@ -125,7 +126,7 @@ def objects_to_numbers(values: np.ndarray, reading: Reading) -> np.ndarray:
     numbers = values.astype(np.float64)
     if any(issubclass(kind, Integral) for kind in kinds) and values.ndim in (1, 2):
         columns = values.reshape(len(values), -1)
-        is_large = np.abs(numbers) >= EXACT_IN_FLOAT64
+        is_large = np.abs(numbers) >= EXACT_INTEGERS
         for position in np.flatnonzero(is_large.reshape(columns.shape).any(axis=0)).tolist():
             integers = np.array([int(value) for value in columns[:, position] if isinstance(value, Integral)], object)
             check_digits(integers, reading if reading.column else reading.in_column(position))

@@ -10,7 +10,7 @@ from xclust._arrays.libraries import HOST, Array
 from xclust._data.shards import Function, Local, Shards
 from xclust._runtime.config import config_context, get_config
 
-_FAN_IN = 8
+_FAN_IN = 8  # results that one task merges, so that no worker has to hold those of all chunks
 
 
 class _Box:

@@ -77,7 +77,7 @@ class Stream:
             last = int(np.searchsorted(wanted, min(wanted[first] + window, starts[shard + 1])))
             own = wanted[first:last] - starts[shard]
             reading = Reading("X", keeps_missing=True, first_row=int(wanted[first]))
-            values = as_numpy(_Piece(self.shards[shard], slice(int(own[0]), int(own[-1]) + 1), reading).read(self))
+            values = as_numpy(_ShardSlice(self.shards[shard], slice(int(own[0]), int(own[-1]) + 1), reading).read(self))
             found = found.astype(np.result_type(found, values), copy=False)  # missing integers are NaN
             found[order[first:last]] = values[own - own[0]]
             first = last
@@ -218,7 +218,7 @@ def shared_names(shards: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(shared)
 
 
-class _Piece(NamedTuple):
+class _ShardSlice(NamedTuple):
     """Some rows of one shard."""
 
     shard: Any
@@ -248,13 +248,13 @@ def open_stream(X: Stream, reading: Reading) -> Source:
     return Source(arrays, layout, X.shape[1], is_low_precision(np.empty(0, X.dtype)))
 
 
-def _plan_blocks(X: Stream, reading: Reading, like: Array) -> list[list[_Piece]]:
+def _plan_blocks(X: Stream, reading: Reading, like: Array) -> list[list[_ShardSlice]]:
     row_bytes = X.shape[1] * max(X.dtype.itemsize, 4)
     most = rows_in_a_block(row_bytes, like)
     pieces = []
     for shard, length in zip(X.shards, X.lengths, strict=True):
         step = max(most, _VIEW_BYTES // row_bytes) if _is_read_in_place(shard) and not on_gpu(like) else most
-        pieces += [_Piece(shard, rows, reading.after(rows.start)) for rows in slices(length, step) if length]
+        pieces += [_ShardSlice(shard, rows, reading.after(rows.start)) for rows in slices(length, step) if length]
         reading = reading.after(length)
     # Every block costs time and memory in proportion to k, so small shards are read together. Joining copies them.
     lengths = np.array([piece.n_rows for piece in pieces])
@@ -268,6 +268,6 @@ def _is_read_in_place(shard: Any) -> bool:
     return is_packed(shard) and shard.dtype != object and not is_extension_type(shard.dtype)
 
 
-def _read_block(X: Stream, pieces: list[_Piece]) -> Array:
+def _read_block(X: Stream, pieces: list[_ShardSlice]) -> Array:
     parts = [piece.read(X) for piece in pieces]
     return parts[0] if len(parts) == 1 else np.concatenate([as_numpy(part) for part in parts])
