@@ -127,3 +127,12 @@ def test_only_counting_pairs_needs_whole_weights():
     assert xclust.dunn_score(X, labels, between="average", sample_weight=weights) == pytest.approx(9.5 / 2)
     with pytest.raises(ValueError, match="whole"):
         xclust.dunn_score(X, labels, within="average", sample_weight=weights)
+
+
+@pytest.mark.parametrize("kind", ["blobs", "uniform", "heavy tails", "nearly repeated", "offset"])
+def test_more_clusters_than_one_table_holds(backend, kind):
+    X, labels = make(kind, 300, 4, 90)
+    with xclust.config_context(working_memory=0.5):
+        check(backend, X, labels, COVER[:1])
+        in_blocks = xclust.dunn_score(xclust.stream(np.split(X, [3, 200])), labels)
+    assert in_blocks == pytest.approx(reference.dunn(X, labels), rel=1e-4)

@@ -41,12 +41,12 @@ def many_small():
 def test_coverage(data, average):
     X, labels = data()
     options = {"average": average, "sample_size": 100, "confidence": 0.9}
-    found = [xclust.estimate_silhouette(X, labels, random_state=seed, **options) for seed in range(40)]
+    found = [xclust.estimate_silhouette(X, labels, random_state=seed, **options) for seed in range(120)]
     values, lows, highs = np.array([(e.value, e.low, e.high) for e in found]).T
     truth = exact(X, labels, average)
-    assert np.mean((lows - 1e-12 <= truth) & (truth <= highs + 1e-12)) >= 0.8  # 0.9, less the simulation's error
+    assert np.mean((lows - 1e-12 <= truth) & (truth <= highs + 1e-12)) >= 0.84  # 0.9, less the simulation's error
     if average != "best_cluster":  # unbiased, and not covering by being wide
-        assert values.mean() == pytest.approx(truth, abs=4 * values.std() / np.sqrt(40))
+        assert values.mean() == pytest.approx(truth, abs=4 * values.std() / np.sqrt(120))
         assert np.mean(highs - lows) < 5 * values.std() + 0.03
 
 
@@ -104,3 +104,12 @@ def test_tiny_clusters_do_not_make_the_sample_large(backend, average, monkeypatc
     found = xclust.estimate_silhouette(backend.array(X), labels, average=average, sample_size=60, random_state=0)
     assert found.low <= exact(X, labels, average) <= found.high < found.low + 0.3
     assert sum(scored) < 80
+
+
+@pytest.mark.parametrize("between", ["furthest", "mean_other"])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_other_kinds_of_b(backend, between, metric):
+    X, labels = overlapping()
+    options = {"between": between, "metric": metric}
+    found = xclust.estimate_silhouette(backend.array(X), labels, sample_size=100, random_state=0, **options)
+    assert found.low <= xclust.silhouette_score(X, labels, **options) <= found.high < found.low + 0.03

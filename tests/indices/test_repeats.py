@@ -19,16 +19,17 @@ def check(backend, X, labels):
     assert value == pytest.approx(reference.dunn(X, labels, "complete"), rel=1e-5)
 
 
+@pytest.mark.parametrize("k", [2, 6])
 @pytest.mark.parametrize("kind", ["grid", "repeated"])
-def test_repeats_change_nothing_but_the_work(backend, monkeypatch, kind):
-    X, labels = make(kind, 900, 2, 3)
+def test_repeats_change_nothing_but_the_work(backend, monkeypatch, kind, k):
+    X, labels = make(kind, 900, 2, k, seed=1)
     check(backend, X, labels)
     measured, measure = [], PortableEngine.reduce_distances
-    counting = staticmethod(lambda *args: measured.append(args[1].counts.sum()) or measure(*args))
+    counting = staticmethod(lambda *args: measured.append(args[1].counts.sum() if args[1] else 0) or measure(*args))
     monkeypatch.setattr(PortableEngine, "reduce_distances", counting)
     with xclust.config_context(fused_kernels=False):
         xclust.silhouette_samples(backend.array(X), labels)
-    assert 0 < sum(measured) <= 3 * len(np.unique(X, axis=0))
+    assert 0 < sum(measured) <= k * len(np.unique(X, axis=0))
 
 
 def test_rows_that_a_sentinel_makes_look_equal_are_told_apart(backend):

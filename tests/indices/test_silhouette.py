@@ -1,4 +1,4 @@
-"""The silhouette against brute force, on every path: table, moments, pairs, pruning, batches and weights."""
+"""The silhouette against brute force, on every route, with batches and weights."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ from sklearn import metrics
 import xclust
 from tests import published, reference
 from tests.datasets import KINDS, make
+from xclust._engines.groups import Pairs
 from xclust.indices._shared import members as _members
 
 METRICS = ["euclidean", "sqeuclidean", "cosine", "manhattan"]
@@ -60,7 +61,7 @@ def listed_pairs(monkeypatch):
     """The number of (row, cluster) pairs in each list that is measured."""
     counts, measure = [], _members.reduce_distances
     monkeypatch.setattr(
-        _members, "reduce_distances", lambda *args: counts.append(args[1].counts.sum()) or measure(*args)
+        _members, "reduce_distances", lambda *args: (args[1] and counts.append(args[1].counts.sum())) or measure(*args)
     )
     return counts
 
@@ -152,7 +153,10 @@ def test_undefined(backend, labels, noise):
             function(backend.column([0, 2, 10, 12]), labels, noise_label=noise)
 
 
-@pytest.mark.parametrize("option", [{"metric": "chebyshev"}, {"metric": len}, {"average": "macro"}, {"sample_size": 0}])
+@pytest.mark.parametrize(
+    "option",
+    [{"metric": "chebyshev"}, {"metric": len}, {"average": "macro"}, {"between": "single"}, {"sample_size": 0}],
+)
 def test_bad_options(option):
     with pytest.raises(ValueError, match=f"{next(iter(option))} must be"):
         xclust.silhouette_score([[0], [1], [2]], [0, 0, 1], **option)
@@ -205,3 +209,102 @@ def test_uneven_fractional_weights_with_pruning(backend, memory, scale):
 @pytest.mark.parametrize("kind", ["blobs", "nearly repeated", "repeated", "tight and far"])
 def test_table_of_a_few_wide_rows(backend, kind):
     check(backend, *make(kind, 60, 40, 3, "float64"))
+
+
+def brute_force(X, labels, weights, metric, between):
+    """The silhouettes, and each row's mean distance to every cluster but its own."""
+    is_own = labels[:, None] == np.unique(labels)
+    totals = weights @ is_own
+    sums = reference.distance_matrix(X, metric) * weights @ is_own
+    a = sums[is_own] / (is_own @ totals - np.minimum(weights, 1))
+    means = np.ma.masked_array(sums / totals, is_own)
+    b = {"nearest": means.min(1), "furthest": means.max(1), "mean_other": (sums * ~is_own).sum(1) / (~is_own @ totals)}
+    return np.asarray((b[between] - a) / np.maximum(a, b[between])), means
+
+
+def check_between(host, given, X, labels, weights, metric, between):
+    kept = (labels != -1) & (weights > 0)
+    expected, means = brute_force(
+        X[kept], labels[kept], weights[kept], metric.replace("precomputed", "euclidean"), between
+    )
+    options = {"metric": metric, "between": between, "noise_label": -1, "sample_weight": weights}
+    if between == "mean_other":
+        values = xclust.silhouette_samples(given, labels, **options)
+    else:
+        values, neighbors = xclust.silhouette_samples(given, labels, return_neighbors=True, **options)
+        chosen = means.argmin(1) if between == "nearest" else means.argmax(1)
+        np.testing.assert_array_equal(host(neighbors)[kept], np.unique(labels[kept])[chosen])
+        np.testing.assert_array_equal(host(neighbors)[~kept], labels[~kept])
+    np.testing.assert_allclose(host(values)[kept], expected, rtol=0, atol=1e-8)
+    assert np.isnan(host(values)[~kept]).all()
+    assert xclust.silhouette_score(given, labels, **options) == pytest.approx(
+        np.average(expected, weights=weights[kept])
+    )
+
+
+def weighted_rows(k):
+    X, labels = make("blobs", 160, 3, k, "float64")
+    weights = np.random.default_rng(0).choice([0, 0.3, 1, 4], 160)
+    labels = np.where(np.bincount(labels, weights > 0)[labels] > 1, 3 * labels - 1, -1)
+    return X + 5, labels, weights
+
+
+every_between = pytest.mark.parametrize("between", ["nearest", "furthest", "mean_other"])
+
+
+@every_between
+@pytest.mark.parametrize("metric", [*METRICS, "precomputed"])
+@pytest.mark.parametrize(("k", "memory"), [(5, None), (20, 0.05)])
+def test_other_clusters_and_neighbors(backend, no_shortcuts, metric, between, k, memory):
+    X, labels, weights = weighted_rows(k)
+    given = backend.array(reference.distance_matrix(X) if metric == "precomputed" else X)
+    with xclust.config_context(working_memory=memory):
+        check_between(backend.host, given, X, labels, weights, metric, between)
+
+
+@every_between
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "precomputed"])
+def test_other_clusters_in_one_table_and_in_blocks(metric, between):
+    X, labels, weights = weighted_rows(6)
+    rows = reference.distance_matrix(X) if metric == "precomputed" else X
+    chunked = pytest.importorskip("dask.array").from_array(rows, (90, -1))
+    for given in (rows, xclust.stream(np.split(rows, [1, 70])), chunked):
+        check_between(np.asarray, given, X, labels, weights, metric, between)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_other_clusters_beside_a_heavy_remote_one(metric):
+    X, labels = make("blobs", 60, 3, 4, "float64")
+    X[labels == 0] += 1e6
+    check_between(np.asarray, X, X, labels, np.where(labels == 0, 1e15, 1.0), metric, "mean_other")
+
+
+@pytest.mark.usefixtures("both_routes")
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan"])
+def test_neighbors_by_name_and_the_first_in_a_tie(backend, metric):
+    X = backend.array([[0, 0], [0, 0], [4, 0], [4, 0], [-4, 0], [-4, 0], [1, 1]], "float64")
+    _, neighbors = xclust.silhouette_samples(X, list("mmzzaa?"), metric=metric, noise_label="?", return_neighbors=True)
+    assert neighbors.tolist() == list("aammmm?")
+
+
+def test_a_mean_over_all_other_clusters_has_no_neighbor():
+    with pytest.raises(ValueError, match="no neighbour"):
+        xclust.silhouette_samples([[0], [1], [2]], [0, 0, 1], between="mean_other", return_neighbors=True)
+
+
+def test_a_report_keeps_the_kinds_of_silhouette_apart():
+    X, labels = make("blobs", 60, 3, 4, "float64")
+    report = xclust.evaluate(X, labels, indices={"far": ("silhouette", {"between": "furthest"}), "near": "silhouette"})
+    assert report["far"] == pytest.approx(brute_force(X, labels, np.ones(60), "euclidean", "furthest")[0].mean())
+    assert report["near"] == pytest.approx(reference.silhouettes(X, labels).mean())
+    assert report.clusters[0].silhouette == pytest.approx(reference.silhouettes(X, labels)[labels == 0].mean())
+
+
+@pytest.mark.parametrize(("metric", "d"), [("manhattan", 3), ("euclidean", 1)])
+@pytest.mark.parametrize("fused_kernels", [False, "always"])
+def test_sorted_columns_start_by_themselves(monkeypatch, fused_kernels, metric, d):
+    monkeypatch.setattr(Pairs, "every", None)
+    X, labels = make("heavy tails", 1500, d, 4, "float64")
+    with xclust.config_context(fused_kernels=fused_kernels):
+        values = xclust.silhouette_samples(X, labels, metric=metric)
+    np.testing.assert_allclose(values, reference.silhouettes(X, labels, metric), rtol=0, atol=1e-10)

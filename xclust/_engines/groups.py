@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, from_host, namespace, to_host
+from xclust._arrays.libraries import Array, from_host, memory_budget, namespace, to_host
 from xclust._arrays.ops import arange, as_float64, nonzero, squared_norms, take
 from xclust._engines.memo import Memo
 from xclust._runtime.lazy import lazy
+
+_PAIR_BYTES = 256  # three times a listed pair and all that is computed from it
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,18 +69,22 @@ class Pairs(NamedTuple):
         return cls(rows, groups, np.diff(to_host(namespace(rows).searchsorted(groups, arange(n_groups + 1, rows)))))
 
     @classmethod
-    def every(cls, rows: slice, span: slice, n_groups: int, like: Array) -> "Pairs":
-        """All of these rows with each group in `span`. Their values form a table of shape (groups, rows)."""
-        n_rows = rows.stop - rows.start
+    def every(cls, n_rows: int, span: slice, n_groups: int, like: Array) -> "Pairs":
+        """All rows with each group in `span`. Their values form a table of shape (groups, rows)."""
         counts = np.zeros(n_groups, np.int64)
         counts[span] = n_rows
         cells = arange(int(counts.sum()), like)
         divisor = max(n_rows, 1)
-        return cls(_shifted(cells % divisor, rows.start), _shifted(cells // divisor, span.start), counts)
+        return cls(cells % divisor, _shifted(cells // divisor, span.start), counts)
 
     def at(self, index: Array) -> "Pairs":
         """The pairs at ascending positions."""
         return self.of(take(self.rows, index), take(self.groups, index), len(self.counts))
+
+
+def most_pairs(n_rows: int, like: Array) -> int:
+    """The length of a list of pairs that fits the memory budget. Two for each row are always allowed."""
+    return max(2 * n_rows, memory_budget(like) // _PAIR_BYTES)
 
 
 def _shifted(values: Array, amount: int) -> Array:

@@ -214,18 +214,6 @@ class Engine(ABC):
     rounds_factors_by: ClassVar[float] = 0.0  # in the products of `reduce_distances`, for a float32 block
     thresholds: Thresholds
 
-    def as_block(self, points: Array) -> Block:
-        return Block.of_points(self, points)
-
-    def sum_runs(self, block: Block, runs: Runs, weights: Array | None = None) -> Array:
-        return self.sum_by_label(block, runs, runs.bounds.shape[0] - 1, weights)
-
-    def gather_offsets(self, block: Block, index: Array, centers: Array, owners: Array) -> tuple[Array, Array]:
-        return block.offsets(index, centers, owners)
-
-    def extreme_error(self, block: Block) -> float:
-        return extreme_error(block)
-
     def prepare(self, block: Block) -> Array:
         """The exact squared length of each row, from a pass that may also get the block ready for `nearest`."""
         return self.squared_residuals(block)
@@ -326,16 +314,16 @@ class Engine(ABC):
     # Pairs of rows.
 
     @abstractmethod
-    def reduce_distances(self, block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float = 2) -> Array:
-        """The weighted sum, the least or the greatest of the p-norm distances from each pair's row to its group.
+    def reduce_distances(
+        self, block: Block, pairs: Pairs | None, groups: Groups, how: Reduction, p: float = 2
+    ) -> Array:
+        """The weighted sum, the least or the greatest of the distances from each pair's row to its group. p is 1 or 2.
 
         A sum is good to a few 1e-6, without bias, for a float32 block, and to 1e-10 for a float64 one. That is relative
         to the sum, or if the row is a member with a longer offset, to that. For extremes see `extreme_error`.
-        """
 
-    @abstractmethod
-    def tabulate_sums(self, block: Block, tile: slice, groups: Groups, p: float = 2) -> Array:
-        """Those sums for all groups and a tile of rows, of shape (groups, rows). For tiny groups, none empty."""
+        Without `pairs` it gives the sums for all groups, none empty, and all rows, as a table of shape (groups, rows).
+        """
 
     @abstractmethod
     def tally_distances(self, block: Block, marks: Marks, others: Block, other_marks: Marks, query: Query) -> Tally:

@@ -7,6 +7,8 @@ import math
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
+import numpy as np
+
 
 def _small(default: float) -> Any:
     return field(default=default, metadata={"is_shortcut": True})
@@ -34,9 +36,9 @@ class Thresholds:
     manhattan_table_rows: int = _small(640)
     pair_overhead: int = 48  # what it costs to pair a row with a cluster, in distances
     silhouette_pruning_work: float = _small(2**21)  # distances from which its bounds save more than they cost
-    # Distances between clusters of this many rows and columns are computed once for both directions.
-    mirrored_rows: float = math.inf
-    mirrored_columns: int = 17  # with fewer, adding a distance up both ways takes as long as computing it again
+    covariance_columns: int = _small(9)  # with fewer, a cluster's top eigenvalue bounds as well as its covariance
+    sorting_cost: float = _small(128)  # of sorting a row's value in one column, in distances
+    running_sum_cost: float = _small(64)  # of carrying one cluster's running sums past it
     search_rows: int = _small(1500)  # beyond this many, a search for an extreme distance beats measuring all candidates
     float32_pairs_work: float = _small(1e10)  # pairs * d from which float32 saves a pass over all pairs much time
     box_columns: int = 16  # up to this many, boxes around sorted rows spare a search for nearest rows most pairs
@@ -52,6 +54,23 @@ class Thresholds:
         has_many_centers = k >= min(self.pruning_centers, self.pruning_centers_per_column * n_features)
         return has_many_centers and n_rows * k * (n_features + self.distance_overhead) >= self.pruning_work
 
+    def bounds_silhouette(self, n_queries: int, n_rows: int, k: int) -> bool:
+        """Whether the Euclidean silhouette gains by ruling out clusters that cannot be a row's nearest."""
+        return k > 2 and n_queries * (n_rows + self.pair_overhead * k) > self.silhouette_pruning_work
+
+    def repays_covariance(self, sizes: np.ndarray, n_features: int) -> np.ndarray:
+        """Which clusters are worth a second bound, which costs a row about as much as n_features distances."""
+        return (sizes > 2 * n_features + 64) & (n_features >= self.covariance_columns)
+
+    def prefers_table(self, counts: np.ndarray | int, sizes: np.ndarray, n_rows: int) -> bool:
+        """Whether so many listed pairs for each group cost more than a float64 table of every row by every member."""
+        return bool(np.sum(counts * (sizes + self.pair_overhead)) > 2 * n_rows * sizes.sum())
+
+    def sorts_columns(self, n_rows: int, sizes: np.ndarray) -> bool:
+        """Whether Manhattan sums to groups of these sizes come sooner from sorted columns than from all pairs."""
+        n_members = int(sizes.sum())
+        return n_rows * n_members > (n_rows + n_members) * (self.sorting_cost + self.running_sum_cost * len(sizes))
+
     def without_shortcuts(self) -> Self:
         zeros: dict[str, Any] = {each.name: 0 for each in fields(self) if each.metadata}
         return replace(self, **zeros)
@@ -65,7 +84,10 @@ class CpuThresholds(Thresholds):
     float64_offset_ratio: float = 4
     pruning_centers: int = _small(300)  # on narrow rows, keeping the bounds costs as much as a hundred centres
     pruning_centers_per_column: float = math.inf
-    mirrored_rows: float = 512  # two smaller clusters would be done before Python has started them
+    table_rows: int = _small(0)  # a job that repays the kernels is too large for a table
+    manhattan_table_rows: int = _small(0)
+    sorting_cost: float = _small(400)
+    running_sum_cost: float = _small(4)
 
     byte_columns: int = 48  # from this many columns, products in 8 bits save more than their rechecks cost
     # The rechecks of a row that cost as much as the next precision: so many for each centre wanted, and a share of all.
@@ -74,6 +96,9 @@ class CpuThresholds(Thresholds):
     byte_patience: int = 2  # searches in a row in which 8 bits leave most tiles to float32, before they are given up
     difference_columns: int = 16  # up to this many, distances between rows are quicker by differences than by products
     kernel_matrix_side: int = 32  # smaller matrices go to BLAS, which takes a stack in one call and on one thread
+    # Distances between clusters of this many rows and columns are computed once for both directions.
+    mirrored_rows: int = 512  # two smaller clusters would be done before Python has started them
+    mirrored_columns: int = 17  # with fewer, adding a distance up both ways takes as long as computing it again
     byte_pair_columns: int = 128  # with fewer, sums of distances in 8 bits are seldom good enough
     ranked_centers: int = 128  # up to this many nearest centres, keeping them in order beats sorting a table
     ranked_rows: int = 2048  # likewise, for the nearest rows of a row
@@ -88,6 +113,8 @@ class GpuThresholds(Thresholds):
     sorts_labels: bool = True
     table_rows: int = _small(10_240)
     silhouette_pruning_work: float = _small(2**29)
+    sorting_cost: float = _small(2**15)  # mostly launches, some thirty for each column
+    running_sum_cost: float = _small(1024)
     search_rows: int = _small(24_000)
     repeats_work: float = _small(32_000)
     direct_values: int = _small(2**22)

@@ -1,13 +1,14 @@
 """Indices that need only centroids and each row's distance to them, and so take linear time."""
 
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 from xclust._arrays.distances import distances, lengths
 from xclust._arrays.libraries import Array, namespace
 from xclust._arrays.ops import arange, at_least, full, squared_norms, take
-from xclust._arrays.tiles import map_rows
+from xclust._arrays.tiles import join, map_rows, slices, tile_bytes
 from xclust._data.arguments import check_number
 from xclust._data.metrics import CENTROID_METRICS, check_metric
 from xclust._engines.interface import Block
@@ -131,21 +132,39 @@ def davies_bouldin(clustering: Clustering, *, p: float = 2, q: float = 1) -> flo
     q = check_number("q", q, 1)
     clustering.check_defined("Davies-Bouldin")
     xp = clustering.summary.xp
-    k = clustering.k
     centroids = clustering.summary.centroids
     scatters, variances = clustering.beside_summary(_scatters(clustering, p, q), clustering.variances)
     floor = xp.sqrt(clustering.separation_floors(centroids, variances))
     norms = squared_norms(centroids)
 
-    def worst(tile: slice) -> Array:
-        separations = distances(centroids[tile, :], centroids, p, norms)
-        ratios = (scatters[tile][:, None] + scatters) / xp.where(separations > floor[tile][:, None], separations, 0.0)
-        return xp.max(xp.where(arange(k, floor)[tile][:, None] == arange(k, floor), 0.0, ratios), axis=1)
+    def ratios(some: slice, others: slice) -> Array:
+        separations = distances(centroids[some, :], centroids[others, :], p, norms[others])
+        least = floor[some][:, None] if some == others else xp.maximum(floor[some][:, None], floor[others])
+        table = (scatters[some][:, None] + scatters[others]) / xp.where(separations > least, separations, 0.0)
+        if some != others:
+            return table
+        numbers = arange(table.shape[0], floor)
+        return xp.where(numbers[:, None] == numbers, 0.0, table)
 
-    value = float(xp.mean(map_rows(worst, k, 16 * k, floor)))
+    value = float(xp.mean(_row_maxima(ratios, centroids)))
     if math.isnan(value):
         raise UndefinedIndexError("Davies-Bouldin is 0 / 0, because two clusters consist of the same single point.")
     return value
+
+
+def _row_maxima(cells: Callable[[slice, slice], Array], centroids: Array) -> Array:
+    """Of a symmetric table of centroids by centroids. Tiles are square: thin ones would each read them all."""
+    xp = namespace(centroids)
+    tiles = slices(centroids.shape[0], math.isqrt(tile_bytes(centroids) // 16))
+    maxima: list[Array] = []
+    for some in tiles:
+        greatest = xp.max(cells(some, some), axis=1)
+        for number, others in enumerate(tiles[: len(maxima)]):
+            table = cells(some, others)
+            greatest = xp.maximum(greatest, xp.max(table, axis=1))
+            maxima[number] = xp.maximum(maxima[number], xp.max(table, axis=0))
+        maxima.append(greatest)
+    return join(maxima)
 
 
 def _scatters(clustering: Clustering, p: float, q: float) -> Array:
@@ -284,7 +303,7 @@ def pbm(clustering: Clustering) -> float:
     centroids = clustering.centroids
     e_1 = clustering.total(clustering.rows.blocks.map(_distances_to, clustering.mean))
     e_k = float(xp.sum(clustering.scatters * clustering.cluster_weights))
-    farthest = map_rows(lambda tile: xp.max(distances(centroids[tile, :], centroids), axis=1), k, 8 * k, centroids)
+    farthest = _row_maxima(lambda some, others: distances(centroids[some, :], centroids[others, :]), centroids)
     floors = clustering.separation_floors(centroids, clustering.variances)
     span = float(xp.max(xp.where(farthest**2 > floors, farthest, 0.0)))
     root = ratio(e_1 * span / k, e_k, "PBM", "all rows are equal")

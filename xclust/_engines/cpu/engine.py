@@ -16,6 +16,7 @@ from xclust._engines.cpu.nearest.search import MOST_CENTERS
 from xclust._engines.cpu.operands.rows import can_read
 from xclust._engines.cpu.pairs import reduce as pair_kernels
 from xclust._engines.cpu.pairs import tally
+from xclust._engines.cpu.pairs.columns import sum_by_columns
 from xclust._engines.fallback import or_portable
 from xclust._engines.groups import Groups, Pairs
 from xclust._engines.interface import (
@@ -138,12 +139,16 @@ class CpuEngine(PortableEngine):
         return matrices.cholesky(stack) if stack.shape[1] >= self.thresholds.kernel_matrix_side else None
 
     @or_portable
-    def reduce_distances(self, block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float = 2) -> Array:
-        return pair_kernels.reduce_distances(block, pairs, groups, how, p, self.thresholds) if p in (1, 2) else None
-
-    @or_portable
-    def tabulate_sums(self, block: Block, tile: slice, groups: Groups, p: float = 2) -> Array:
-        return pair_kernels.tabulate_sums(block, tile, groups, p, self.thresholds) if p in (1, 2) else None
+    def reduce_distances(
+        self, block: Block, pairs: Pairs | None, groups: Groups, how: Reduction, p: float = 2
+    ) -> Array:
+        if pairs is not None:
+            return pair_kernels.reduce_distances(block, pairs, groups, how, p, self.thresholds)
+        if p == 1 and self.thresholds.sorts_columns(len(block), groups.sizes):
+            return sum_by_columns(block, groups)
+        if self.thresholds.prefers_table(len(block), groups.sizes, len(block)):
+            return pair_kernels.tabulate_sums(block, groups, p, self.thresholds)
+        return None
 
     @or_portable
     def sum_squared_forms(self, block: Block, pairs: Pairs, forms: Groups) -> Array:

@@ -14,7 +14,7 @@ from xclust._engines.fallback import or_portable
 from xclust._engines.groups import Groups, Pairs
 from xclust._engines.interface import Block, Centers, Nearest, Runs
 from xclust._engines.portable import PortableEngine
-from xclust._engines.portable.pairs import are_tiny
+from xclust._engines.portable.pairs import list_every_pair
 from xclust._engines.thresholds import CudaThresholds
 
 
@@ -79,19 +79,17 @@ class CudaEngine(PortableEngine):
         return sum_kernels.divide_sums(sums, fallback, least_weight) if isinstance(sums, torch.Tensor) else None
 
     @or_portable
-    def reduce_distances(self, block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float = 2) -> Array:
+    def reduce_distances(
+        self, block: Block, pairs: Pairs | None, groups: Groups, how: Reduction, p: float = 2
+    ) -> Array:
+        if pairs is None:  # only Euclidean distances repay the portable table, which is one product
+            is_listed = p == 1 and not self.thresholds.sorts_columns(len(block), groups.sizes)
+            return list_every_pair(block, groups, p) if is_listed else None
         is_wide_float64 = block.itemsize == 8 and block.n_features > self.thresholds.float64_columns
-        wants_product = p == 2 and (is_wide_float64 or are_tiny(block, pairs, groups))
-        if wants_product or groups.weights is not None or not pairs.rows.shape[0]:
+        wants_product = is_wide_float64 or self.thresholds.prefers_table(pairs.counts, groups.sizes, len(block))
+        if (p == 2 and wants_product) or groups.weights is not None or not pairs.rows.shape[0]:
             return None
         return pair_kernels.reduce_distances(block, pairs, groups, how, p, self.thresholds)
-
-    def tabulate_sums(self, block: Block, tile: slice, groups: Groups, p: float = 2) -> Array:
-        if p == 2:  # which the portable body takes in one product
-            return super().tabulate_sums(block, tile, groups, p)
-        k = len(groups.sizes)
-        pairs = Pairs.every(tile, slice(0, k), k, groups.centers)
-        return block.xp.reshape(self.reduce_distances(block, pairs, groups, "sum", p), (k, tile.stop - tile.start))
 
     @or_portable
     def sum_squared_forms(self, block: Block, pairs: Pairs, forms: Groups) -> Array:

@@ -17,7 +17,6 @@ class PortableEngine(Engine):
     sum_by_label = staticmethod(sums.sum_by_label)
     sum_moves = staticmethod(sums.sum_moves)
     divide_sums = staticmethod(sums.divide_sums)
-    tabulate_sums = staticmethod(pairs.tabulate_sums)
     reduce_distances = staticmethod(pairs.reduce_distances)
     tally_distances = staticmethod(tally.tally_distances)
     sum_squared_forms = staticmethod(pairs.sum_squared_forms)

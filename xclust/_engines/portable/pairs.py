@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from xclust._arrays.distances import distances, product_error
+from xclust._arrays.distances import distances
 from xclust._arrays.libraries import Array, from_host, namespace
 from xclust._arrays.ops import (
     COMBINE,
@@ -22,39 +22,45 @@ from xclust._arrays.ops import (
     take,
 )
 from xclust._arrays.tiles import join, map_rows, map_tiles, similar_batches, slices, tile_bytes
-from xclust._engines.groups import Groups, Pairs, cut_runs, padded_runs
+from xclust._engines.groups import Groups, Pairs, cut_runs, most_pairs, padded_runs
 from xclust._engines.interface import Block
+from xclust._engines.portable.columns import sum_by_columns
 
 # From stacked tiles of rows, of members, their norms and their weights, to a value for each row.
 TileReduction = Callable[[Array, Array, Array, Array], Array]
 
 
-def gather_offsets(block: Block, index: Array, centers: Array, owners: Array) -> tuple[Array, Array]:
-    def read(tile: slice) -> Array:
-        return block.read(index[tile], center=take(centers, owners[tile]))
-
-    offsets = map_rows(read, index.shape[0], 16 * block.n_features, index)
-    return offsets, map_rows(lambda tile: squared_norms(offsets[tile, :]), index.shape[0], 8 * block.n_features, index)
-
-
-def reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float = 2) -> Array:
+def reduce_distances(block: Block, pairs: Pairs | None, groups: Groups, how: Reduction, p: float = 2) -> Array:
     def reduce_tiles(rows: Array, members: Array, norms: Array, weights: Array) -> Array:
         table = distances(rows, members, p, norms)
         if how == "sum":
             return matmul(table, cast(weights, table.dtype)[..., None])[..., 0]
         return getattr(namespace(table), how)(table, axis=-1)  # padding repeats a member
 
+    thresholds = block.engine.thresholds
+    if pairs is None:
+        if p == 1 and thresholds.sorts_columns(len(block), groups.sizes):
+            return sum_by_columns(block, groups)
+        if thresholds.prefers_table(len(block), groups.sizes, len(block)):
+            return _tabulate(block, groups, how, p).mT
+        return list_every_pair(block, groups, p)
     if not pairs.rows.shape[0]:
         return full(0, 0, groups.centers)
-    if are_tiny(block, pairs, groups) or len(block) <= block.engine.thresholds.across_groups_rows:
-        row_bytes = 4 * (groups.norms.shape[0] + block.n_features)
-        table = map_rows(lambda tile: _tabulate(block, tile, groups, how, p).mT, len(block), row_bytes, groups.centers)
-        return take(flat(table), pairs.rows * len(groups.sizes) + pairs.groups)
+    if len(block) <= thresholds.across_groups_rows or thresholds.prefers_table(pairs.counts, groups.sizes, len(block)):
+        return take(flat(_tabulate(block, groups, how, p)), pairs.rows * len(groups.sizes) + pairs.groups)
     return _by_group(block, pairs, groups, reduce_tiles, how)
 
 
-def tabulate_sums(block: Block, tile: slice, groups: Groups, p: float = 2) -> Array:
-    return _tabulate(block, tile, groups, "sum", p)
+def list_every_pair(block: Block, groups: Groups, p: float) -> Array:
+    """The table of all sums, from the engine's own sums for lists of pairs."""
+    n = len(block)
+    k = len(groups.sizes)
+
+    def measure(span: slice) -> Array:
+        sums = block.engine.reduce_distances(block, Pairs.every(n, span, k, groups.centers), groups, "sum", p)
+        return block.xp.reshape(sums, (span.stop - span.start, n))
+
+    return join(map_tiles(measure, slices(k, most_pairs(n, groups.centers) // max(n, 1)), groups.centers, tracked=True))
 
 
 def sum_squared_forms(block: Block, pairs: Pairs, forms: Groups) -> Array:
@@ -66,23 +72,18 @@ def sum_squared_forms(block: Block, pairs: Pairs, forms: Groups) -> Array:
     return _by_group(block, pairs, forms, reduce_tiles, "sum", tracked=False)
 
 
-def extreme_error(block: Block) -> float:
-    return 3 * product_error(4 * block.n_features, block.dtype, block.xp)
-
-
-def are_tiny(block: Block, pairs: Pairs, groups: Groups) -> bool:
-    """Whether the listed pairs cost more than twice a table of every row by every member."""
-    cost = pairs.counts @ (groups.sizes + block.engine.thresholds.pair_overhead)
-    return bool(cost > 2 * len(block) * groups.sizes.sum())
-
-
-def _tabulate(block: Block, tile: slice, groups: Groups, how: Reduction, p: float) -> Array:
-    """Of shape (groups, rows). One table spans the groups, so it cannot be centred on them, and needs float64."""
+def _tabulate(block: Block, groups: Groups, how: Reduction, p: float) -> Array:
+    """Of shape (rows, groups). One table spans the groups, so it cannot be centred on them, and needs float64."""
     members = groups.from_zero
-    table = distances(block.read(tile, block.xp.float64), members.offsets, p, members.norms)
-    if how == "sum" and groups.weights is not None:
-        table *= groups.weights
-    return reduce_runs(table.mT, from_host(groups.sizes, table), how)
+    sizes = from_host(groups.sizes, groups.centers)
+
+    def reduce_tile(tile: slice) -> Array:
+        table = distances(block.read(tile, block.xp.float64), members.offsets, p, members.norms)
+        if how == "sum" and groups.weights is not None:
+            table *= groups.weights
+        return reduce_runs(table.mT, sizes, how).mT
+
+    return map_rows(reduce_tile, len(block), 4 * (groups.norms.shape[0] + block.n_features), sizes, tracked=True)
 
 
 def _by_group(

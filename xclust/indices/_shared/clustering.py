@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, from_host, namespace, to_host
+from xclust._arrays.libraries import Array, from_host, in_memory, namespace, to_host
 from xclust._arrays.ops import (
     COMBINE,
     Reduction,
@@ -83,6 +83,7 @@ class Clustering:
     whole: Layout  # of all rows of X
     kept: Shards | None = None  # the positions of the rows that count, if not all do
     noise_share: float = 0.0  # of the weight of all rows of X
+    all_labels: Labels | None = None  # of all rows of X, if not all count
     memo: Memo = field(default_factory=Memo, init=False)  # results that several indices want
 
     @classmethod
@@ -112,7 +113,7 @@ class Clustering:
         if kept is None:
             return cls(rows, labels, whole)
         noise_weight = 0 if noise is None else labels.codes.reduce(_weight_of, noise, weights.values)
-        return cls(rows, labels.only(kept), whole, kept, noise_weight / weights.total)
+        return cls(rows, labels.only(kept), whole, kept, noise_weight / weights.total, labels)
 
     def with_rows(self, rows: Rows) -> "Clustering":
         """The same clustering of the same rows, as another metric reads them."""
@@ -143,9 +144,9 @@ class Clustering:
         """There must be two clusters, and one with more than a single row that counts at most once."""
         has_repeats = self.k == self.n and self.weights is not None and bool(np.any(self.host_cluster_weights > 1))
         if self.k < 2 or not (self.k < self.n or has_repeats):
-            noise = ", noise aside" if self.noise_share else "" if self.kept is None else " with weight"
+            which = ", noise aside" if self.noise_share else " with weight"
             raise UndefinedIndexError(
-                f"{index} is undefined for {self.k} cluster(s) of {self.n} rows{noise}: "
+                f"{index} is undefined for {self.k} cluster(s) of {self.n} rows{which if self.kept else ''}: "
                 "the number of labels must be from 2 to n_samples - 1."
             )
 
@@ -159,6 +160,18 @@ class Clustering:
         if self.kept is not None:
             values = values.map(_among_noise, self.kept, Local(self.whole.lengths))
         return self.whole.export(values)
+
+    def export_labels(self, codes: Shards) -> Array:
+        """The same for a cluster's code: its label, and for the rows that are left out their own."""
+        values = self.labels.values
+        if self.all_labels is not None:
+            position = {value: code for code, value in enumerate(self.all_labels.values.tolist())}
+            renumbered = np.array([position[value] for value in values.tolist()])
+            codes = codes.map(_among_others, renumbered, self.kept, self.all_labels.codes)
+            values = self.all_labels.values
+        if values.dtype.kind in "bif":
+            return self.whole.export(codes.map(lambda part: take(from_host(values, part), part)))
+        return values[to_host(in_memory(self.whole.export(codes)))]
 
     def by_cluster(self, values: Shards, how: Reduction = "sum") -> Array:
         """Reduce one value for each row to one for each cluster, whatever the weights."""
@@ -272,14 +285,10 @@ class Clustering:
         squares = namespace(centroids).minimum(squared_norms(centroids), variances / _REMOTE)
         return self.noise_floor + _RESOLUTION**2 * (squares + variances)
 
-    def squares_to(self, rows: Rows, clusters: Shards) -> Shards:
-        """The squared distance from each row to the centroid of the cluster given for it."""
-        return rows.blocks.map(_squares_to, clusters, self.centroids, self.noise_floor)
-
     @lazy
     def residuals(self) -> Shards:
         """The squared distance from each row to its own centroid."""
-        return self.squares_to(self.rows, self.labels.codes)
+        return self.rows.blocks.map(squares_to, self.labels.codes, self.centroids, self.noise_floor)
 
     @lazy
     def variances(self) -> Array:
@@ -327,6 +336,10 @@ def _among_noise(values: Array, kept: Array, n_rows: int) -> Array:
     return put(full(n_rows, math.nan, values), kept, values)
 
 
+def _among_others(codes: Array, renumbered: np.ndarray, kept: Array, all_codes: Array) -> Array:
+    return put(all_codes + 0, kept, take(from_host(renumbered, codes), codes))
+
+
 def _means_of(sums: Array) -> Array:
     return sums[:, :-1] / sums[:, -1:]
 
@@ -341,14 +354,15 @@ def _reduce_in_pieces(values: Array, codes: Array, k: int, how: Reduction) -> Ar
     return reduce(getattr(namespace(values), COMBINE[how]), partial)
 
 
-def _squares_to(block: Block, clusters: Array, centroids: Array, floor: float) -> Array:
+def squares_to(block: Block, clusters: Array, centroids: Array, floor: float) -> Array:
+    """The squared distance from each row to the centroid of the cluster given for it, or 0 if it is under `floor`."""
     squares = block.engine.squared_residuals(block, centroids, clusters)
     return namespace(squares).where(squares > floor, squares, 0.0) if floor else squares
 
 
 def _nearest_other(block: Block, codes: Array, centroids: Array, floor: float, offsets: Array | None) -> Array:
     others = block.engine.nearest(block, Centers(centroids), offsets, codes).labels
-    squares = _squares_to(block, others, centroids, floor)
+    squares = squares_to(block, others, centroids, floor)
     return squares if offsets is None else squares + take(offsets, others)
 
 

@@ -25,6 +25,7 @@ from xclust._arrays.ops import (
     squared_norms,
     take,
 )
+from xclust._arrays.rounding import FLOAT32_ROUNDING, FLOAT64_ROUNDING
 from xclust._arrays.tiles import each_tile, join, row_tiles
 from xclust._data.shards import Shards
 from xclust._engines.interface import Block
@@ -38,11 +39,12 @@ _N_PROBES = 4  # random vectors
 _SUSPECTS = 8  # rows whose products disagree most, which are compared with their columns cell by cell
 _ASYMMETRY = 1e-5  # relative: float32's rounding, since such distances are often stored in float64 afterwards
 _DIAGONALS = 4  # times the largest value on the diagonal, by which two cells may differ too
+_BFLOAT16_STEP = 2.0**-7
 _UNLIKE = 0.6  # of their length: rows that differ by more are no duplicates, however coarsely they were rounded
 _MOST_MISSING = 0.05  # the share of zeros between such rows that odd dissimilarities may have, and a graph exceeds
 _CELL_BYTES = 16
 
-Reduce = Callable[..., Array]
+Reduce = Callable[..., Any]
 
 
 @dataclass
@@ -50,7 +52,7 @@ class _Checked:
     is_done: bool = False
 
 
-class _Summary(NamedTuple):
+class _RowChecks(NamedTuple):
     """What the checks keep of each row."""
 
     numbers: Array  # in X
@@ -65,11 +67,11 @@ class _Summary(NamedTuple):
 def check_matrix(clustering: Clustering) -> None:
     """X must be square, finite and complete, and up to rounding symmetric, not negative, and 0 on its diagonal."""
     if not clustering.rows.findings[_Checked].is_done:
-        reduce_matrix(clustering, lambda table, _: table[0, :][:, None])
+        reduce_matrix(clustering, lambda *_: None)
 
 
 def reduce_matrix(clustering: Clustering, reduce: Reduce, *args: Any) -> Shards:
-    """Check X, and join the rows that `reduce(table, tile, *args)` gives for each tile of each block.
+    """Check X, and list for each block what `reduce(table, tile, *args)` gives for each of its tiles.
 
     The table is float64, of shape (all rows in the order of their clusters, rows of the tile).
     """
@@ -89,7 +91,7 @@ def reduce_matrix(clustering: Clustering, reduce: Reduce, *args: Any) -> Shards:
     results, (summaries, transposed) = rows.blocks.scan(
         _read, numbers, columns, probes, reduce, *args, merge=lambda a, b: (a[0] + b[0], a[1] + b[1])
     )
-    summary = _Summary(*map(np.concatenate, zip(*summaries, strict=True)))
+    summary = _RowChecks(*map(np.concatenate, zip(*summaries, strict=True)))
     disagreements = np.abs(summary.fingerprints[:, 0] - transposed[np.argsort(to_host(columns.only()))])
     _check_symmetry(rows.blocks, numbers, summary, disagreements)
     _check_zeros(summary)
@@ -99,16 +101,16 @@ def reduce_matrix(clustering: Clustering, reduce: Reduce, *args: Any) -> Shards:
 
 def _read(
     block: Block, numbers: Array, columns: Array, probes: Array, reduce: Reduce, *args: Any
-) -> tuple[Array, tuple[list[_Summary], np.ndarray]]:
+) -> tuple[list[Any], tuple[list[_RowChecks], np.ndarray]]:
     """The block's results, its rows' summaries, and its part of the transposed matrix times the first probe."""
     xp = block.xp
     n = block.n_features
-    rounding = 2.0**-23 if is_low_precision(block.data) else 2.0**-52
+    rounding = 2 * (FLOAT32_ROUNDING if is_low_precision(block.data) else FLOAT64_ROUNDING)
     column_probes = take(probes, columns)
     order = xp.argsort(columns)
     own_columns = take(order, xp.searchsorted(take(columns, order), numbers))
 
-    def read_tile(tile: slice) -> tuple[Array, _Summary, Array]:
+    def read_tile(tile: slice) -> tuple[Any, _RowChecks, Array]:
         mine = numbers[tile]
         rows = as_float64(xp.take(block.stored(tile), columns, axis=1))
         largest = xp.max(rows, axis=1)
@@ -118,9 +120,9 @@ def _read(
         table = put_cells(rows, on_diagonal, xp.zeros_like(diagonal)).mT
         _check_values(mine, diagonal, least, largest, _coarsest_step(block))
         fingerprints = table.mT @ column_probes
-        summary = _Summary(mine, fingerprints, rounding * largest, xp.abs(diagonal), *_zeros(table, columns, mine))
+        summary = _RowChecks(mine, fingerprints, rounding * largest, xp.abs(diagonal), *_zeros(table, columns, mine))
         result = reduce(at_least(table, 0.0) if xp.any(least < 0) else table, tile, *args)
-        return result, _Summary(*map(to_host, summary)), table @ take(probes[:, 0], mine)
+        return result, _RowChecks(*map(to_host, summary)), table @ take(probes[:, 0], mine)
 
     results = []
     summaries = []
@@ -129,14 +131,14 @@ def _read(
         results.append(result)
         summaries.append(summary)
         transposed += part
-    return join(results), (summaries, to_host(transposed))
+    return results, (summaries, to_host(transposed))
 
 
 def _coarsest_step(block: Block) -> float:
     """The relative rounding of the values. Float32 distances are often stored in float64 afterwards."""
     xp = block.xp
     is_half = xp.isdtype(block.data.dtype, "real floating") and xp.finfo(block.data.dtype).bits == 16
-    return 2.0**-7 if is_half else 2.0**-23
+    return _BFLOAT16_STEP if is_half else 2 * FLOAT32_ROUNDING
 
 
 def _check_values(numbers: Array, diagonal: Array, least: Array, largest: Array, step: float) -> None:
@@ -165,7 +167,7 @@ def _zeros(table: Array, columns: Array, numbers: Array) -> tuple[Array, Array, 
     return xp.count_nonzero(is_zero, axis=0), twins, xp.sqrt(squared_norms(table.mT))
 
 
-def _check_symmetry(blocks: Shards, numbers: Shards, summary: _Summary, disagreements: np.ndarray) -> None:
+def _check_symmetry(blocks: Shards, numbers: Shards, summary: _RowChecks, disagreements: np.ndarray) -> None:
     """Only a matrix whose products disagree by more than their rounding is read again, to find the cell."""
     excess = disagreements / (np.sqrt(len(disagreements)) * summary.rounding)
     suspects = np.sort(summary.numbers[[row for row in np.argsort(-excess)[:_SUSPECTS] if excess[row] > 1]])
@@ -198,7 +200,7 @@ def _check_symmetry(blocks: Shards, numbers: Shards, summary: _Summary, disagree
         )
 
 
-def _check_zeros(summary: _Summary) -> None:
+def _check_zeros(summary: _RowChecks) -> None:
     """In a neighbour graph that was made dense, 0 stands for a distance that is unknown."""
     n = len(summary.numbers)
     twins = np.searchsorted(summary.numbers, summary.twins)

@@ -6,12 +6,13 @@ from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from xclust._arrays.distances import distances
 from xclust._arrays.libraries import Array, from_host, memory_budget, namespace, to_host
 from xclust._arrays.ops import COMBINE, Reduction, arange, put, take
-from xclust._arrays.tiles import pack
+from xclust._arrays.tiles import pack, tile_bytes
 from xclust._data.rows import Rows
 from xclust._data.shards import Local, Shards
-from xclust._engines.groups import Groups, Pairs
+from xclust._engines.groups import Groups, Pairs, most_pairs
 from xclust._engines.interface import Block, Runs
 from xclust._runtime.lazy import lazy
 from xclust._runtime.progress import steps
@@ -24,10 +25,47 @@ Item = TypeVar("Item")
 _MEMBER_COPIES = 6  # three times a member's own values and the engine's working copy of them
 _MEMBER_OVERHEAD = 256  # bytes, for its position, norm and weight
 _CLUSTER_OVERHEAD = 2  # in members, for a cluster's centre and moments
-_PAIR_BYTES = 256  # three times a listed pair and all that is computed from it
-_MASK_BYTES = 8  # for a cell of a mask over (cluster, row): it and its temporaries take half of that
+_CELL_BYTES = 32  # of a table of all distances: a float64, and three temporaries of its size
+_TILE_ROWS = 256  # enough to repay reading the centroids, which every tile does
 _LEAST_CLUSTERS = 4  # in a batch, whose masks are then a few vectors of n values
 _FEW_MEMBERS = 1 / 4  # of a batch: if pairs need no more, just those are gathered, and not kept
+
+
+def fits_a_table(clustering: Clustering, p: float = 2) -> bool:
+    """Whether the rows are so few that bounds and batches would cost more than they save."""
+    n = clustering.n
+    rows = clustering.rows
+    thresholds = rows.engine.thresholds
+    is_few = n <= (thresholds.table_rows if p == 2 else thresholds.manhattan_table_rows) and len(rows.blocks) == 1
+    return is_few and _CELL_BYTES * n * (n + 2 * rows.n_features) <= memory_budget(rows.like)
+
+
+def all_distances(clustering: Clustering, queries: Rows, p: float = 2) -> Shards:
+    """A single shard of float64 distances, of shape (all rows in the order of their clusters, queries)."""
+
+    def measure(block: Block, runs: Runs, others: Block) -> Array:
+        return distances(block.read(runs.index, block.xp.float64), others.read_all(), p)
+
+    return clustering.rows.blocks.map(measure, clustering.runs, queries.blocks)
+
+
+class Queries(NamedTuple):
+    """The rows to pair with clusters: all those of the clustering, or those at some positions of each block."""
+
+    rows: Rows
+    codes: Shards
+    positions: Shards | None
+
+    @classmethod
+    def among(cls, clustering: Clustering, positions: Shards | None) -> "Queries":
+        if positions is None:
+            return cls(clustering.rows, clustering.labels.codes, None)
+        return cls(clustering.rows.subset(positions), clustering.labels.codes.map(take, positions), positions)
+
+
+def clusters_at_once(like: Array) -> int:
+    """The most in a batch whose centroids meet tiles of rows. With more, the time would grow as their square."""
+    return max(tile_bytes(like) // (_CELL_BYTES * _TILE_ROWS), _TILE_ROWS)
 
 
 class Members:
@@ -64,14 +102,18 @@ class Members:
             return np.append(0, np.cumsum(self.clustering.labels.sizes))[None, :]
         return np.stack(self.clustering.runs.collect(lambda runs: to_host(runs.bounds)))
 
-    def batches(self, cell_bytes: int = _MASK_BYTES) -> Iterator["Batch"]:
-        """All clusters, so few at a time that the caller can keep `cell_bytes` for every (cluster, query)."""
-        most = max(_LEAST_CLUSTERS, self.budget // (cell_bytes * len(self.queries))) if cell_bytes else None
-        for span in _tracked(pack(self.clustering.labels.sizes + _CLUSTER_OVERHEAD, self.capacity, most)):
-            yield Batch(self, span)
+    def room(self, cell_bytes: int) -> int:
+        """The clusters in a batch whose caller keeps `cell_bytes` for every (cluster, query)."""
+        return max(_LEAST_CLUSTERS, self.budget // (cell_bytes * len(self.queries)))
+
+    def batches(self, most: int | None = None, clusters: slice = slice(0, None)) -> Iterator["ClusterBatch"]:
+        """The clusters, at `most` so many at a time."""
+        sizes = self.clustering.labels.sizes[clusters]
+        for span in _tracked(pack(sizes + _CLUSTER_OVERHEAD, self.capacity, most)):
+            yield ClusterBatch(self, slice(clusters.start + span.start, clusters.start + span.stop))
 
 
-class Batch:
+class ClusterBatch:
     """Consecutive clusters whose members fit in memory together, or one cluster that comes in several parts."""
 
     def __init__(self, members: Members, clusters: slice) -> None:
@@ -80,17 +122,6 @@ class Batch:
         self.sizes = members.clustering.labels.sizes[clusters]
         self.centroids = members.clustering.centroids[clusters, :]
         self.n_parts = -(-int(self.sizes.sum()) // members.capacity)
-
-    @property
-    def is_mirrored(self) -> bool:
-        """Whether the engine would measure all pairs of this batch and the queries in about half the time."""
-        members = self.members
-        thresholds = self.members.rows.engine.thresholds
-        is_whole = members.are_queries and self.n_parts == 1 and len(self.sizes) == members.clustering.k
-        is_large = (
-            self.sizes.min() >= thresholds.mirrored_rows and members.rows.n_features >= thresholds.mirrored_columns
-        )
-        return bool(is_whole and is_large)
 
     def own(self, codes: Shards) -> Shards:
         """Masks over (cluster of the batch, row) that are true for each cluster's own rows."""
@@ -110,30 +141,24 @@ class Batch:
         bounds = Local(self.members.bounds[:, span.start : span.stop + 1])
         return clustering.runs.map(pair, clustering.labels.codes, bounds)
 
-    def portions(self, masks: Shards) -> Iterator[Shards]:
-        """The true cells of masks over (cluster of the batch, query) as `Pairs`, as many at a time as fit."""
-        counts = masks.reduce(lambda mask: to_host(namespace(mask).count_nonzero(mask, axis=1)))
-        for span in self._spans(counts):
+    @staticmethod
+    def count(masks: Shards) -> np.ndarray:
+        """For each cluster, the true cells of masks over (cluster of the batch, query)."""
+        return np.asarray(masks.reduce(lambda mask: to_host(namespace(mask).count_nonzero(mask, axis=1))))
+
+    def portions(self, masks: Shards, counts: np.ndarray) -> Iterator[Shards]:
+        """Those cells as `Pairs`, as many at a time as fit."""
+        for span in _tracked(pack(counts, most_pairs(len(self.members.queries), self.centroids))):
             yield masks.map(Pairs.where, span)
 
-    def all_pairs(self) -> Iterator[tuple[slice, Shards]]:
-        """Spans of the batch's clusters, each with the `Pairs` of those clusters and every query."""
-        queries = self.members.queries
-        k = len(self.sizes)
-        for span in self._spans(np.full(k, len(queries))):
-            yield (
-                span,
-                queries.norms.map(lambda norms, span: Pairs.every(slice(0, norms.shape[0]), span, k, norms), span),
-            )
-
-    def _spans(self, counts: np.ndarray) -> Iterator[slice]:
-        return _tracked(pack(counts, max(2 * len(self.members.queries), self.members.budget // _PAIR_BYTES)))
-
-    def reduce(self, pairs: Shards, how: Reduction, p: float = 2) -> Shards:
+    def reduce(self, pairs: Shards | None, how: Reduction, p: float = 2) -> Shards:
         """The engine's `reduce_distances` over all parts."""
         queries = self.members.queries
-        is_listed = pairs.reduce(lambda listed: listed.counts) > 0
-        parts = self.parts(is_listed if self.sizes @ is_listed <= _FEW_MEMBERS * self.sizes.sum() else None)
+        wanted = None
+        if pairs is not None:
+            is_listed = pairs.reduce(lambda listed: listed.counts) > 0
+            wanted = is_listed if self.sizes @ is_listed <= _FEW_MEMBERS * self.sizes.sum() else None
+        parts = self.parts(wanted)
         values = (
             queries.blocks.map(reduce_distances, pairs, next(parts), how, p) for _ in _tracked(range(self.n_parts))
         )
@@ -198,7 +223,7 @@ def _extract(
     """The members at `sizes` positions of the order from each of the `starts`."""
     owners = from_host(np.repeat(np.arange(len(sizes)), sizes), order)
     index = take(order, _runs(starts, sizes, order))
-    offsets, norms = block.engine.gather_offsets(block, index, centers, owners)
+    offsets, norms = block.offsets(index, centers, owners)
     return _Piece(offsets, norms, index, None if weights is None else take(weights, index))
 
 

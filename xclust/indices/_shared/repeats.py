@@ -1,11 +1,14 @@
-"""Equal rows have equal distances, so on discrete data most pairs need not be measured."""
+"""Equal rows have equal distances, so on discrete data most pairs need not be measured.
 
-from dataclasses import dataclass
+That takes a third off the silhouette of a photograph's pixels, and three quarters off that of eight yes/no columns.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, namespace
-from xclust._arrays.ops import Reduction, cast, full, nonzero, put, take
+from xclust._arrays.ops import Reduction, arange, cast, full, nonzero, put, take
 from xclust._arrays.tiles import map_rows
 from xclust._engines.groups import Groups, Pairs
 from xclust._engines.interface import Block
@@ -19,15 +22,21 @@ class _Repeats:
     firsts: Array | None = None
 
 
-def reduce_distances(block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float = 2) -> Array:
+def reduce_distances(block: Block, pairs: Pairs | None, groups: Groups, how: Reduction, p: float = 2) -> Array:
     """The engine's `reduce_distances`, once for each distinct row where many repeat."""
     engine = block.engine
     repeats = block.copies[_Repeats]
-    if not repeats.is_known and pairs.counts @ groups.sizes > engine.thresholds.repeats_work * len(block):
+    n_distances = len(block) * groups.sizes.sum() if pairs is None else pairs.counts @ groups.sizes
+    is_quick = p == 1 and engine.thresholds.sorts_columns(len(block), groups.sizes)
+    if not repeats.is_known and not is_quick and n_distances > engine.thresholds.repeats_work * len(block):
         repeats.firsts = _first_equal_rows(block)
         repeats.is_known = True
-    if repeats.firsts is None or not pairs.rows.shape[0]:
+    if repeats.firsts is None or not n_distances:
         return engine.reduce_distances(block, pairs, groups, how, p)
+    if pairs is None:
+        kept = nonzero(repeats.firsts == arange(len(block), block.norms))
+        table = engine.reduce_distances(block.subset(kept), None, replace(groups, rows=None), how, p)
+        return block.xp.take(table, block.xp.searchsorted(kept, repeats.firsts), axis=1)
     distinct, position = _without_repeats(pairs, repeats.firsts)
     return take(engine.reduce_distances(block, distinct, groups, how, p), position)
 

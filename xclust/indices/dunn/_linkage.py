@@ -1,4 +1,4 @@
-"""The separations and spreads of Dunn's index that need pairs of rows. Each gives `least` floors that spare most."""
+"""The separations and spreads of Dunn's index that need pairs of rows. Each gives `least` bounds that spare most."""
 
 import math
 import operator
@@ -14,6 +14,7 @@ from xclust._arrays.ops import (
     cast,
     count_labels,
     full,
+    nonzero,
     reduce_by_label,
     squared_norms,
     take,
@@ -22,8 +23,11 @@ from xclust._arrays.tiles import map_rows
 from xclust._data.shards import Local, Shards
 from xclust._engines.groups import Pairs
 from xclust._engines.interface import Block, Engine
-from xclust.indices._shared.members import Batch, Members
-from xclust.indices.dunn._search import Candidates, least
+from xclust.indices._shared.clustering import Clustering
+from xclust.indices._shared.members import ClusterBatch, Members, Queries, clusters_at_once
+from xclust.indices.dunn._search import BOUND_BYTES, Candidates, least
+
+_FIRST_ROWS = 64  # of each block, with the least leads, which give a first distance to beat
 
 
 def closest_pair(members: Members) -> float:
@@ -33,30 +37,50 @@ def closest_pair(members: Members) -> float:
     row of the closest pair lies within half that pair's distance of the plane.
     """
     clustering = members.clustering
-    codes = members.clustering.labels.codes
+    if clustering.k <= members.room(BOUND_BYTES):
+        return _closest_pair_from(clustering, None, math.inf)
 
-    def candidates(batch: Batch) -> Shards:
-        gaps = _gap_ceilings(clustering.rows.engine, batch.centroids, clustering.centroids)
-        arguments = codes, clustering.residuals, batch.own(codes), batch.centroids, gaps
-        return clustering.rows.blocks.map(_near_planes, *arguments)
+    # Too many clusters for one table. A row's lead over its nearest other centroid bounds its distance to every plane.
+    xp = clustering.xp
+    leads = clustering.rival_squares.map(lambda rival, own: xp.sqrt(rival) - xp.sqrt(own), clustering.residuals)
+    best = _closest_pair_from(
+        clustering, leads.map(lambda part: xp.argsort(part)[: min(_FIRST_ROWS, part.shape[0])]), math.inf
+    )
+    return _closest_pair_from(clustering, leads.map(lambda part: nonzero(part < best)), best)
 
-    return least(members, candidates, lambda batch, pairs: batch.reduce(pairs, "min"))
+
+def _closest_pair_from(clustering: Clustering, positions: Shards | None, best: float) -> float:
+    """That search among the pairs of some rows, or of all."""
+    rows, codes, _ = Queries.among(clustering, positions)
+    if best == 0 or not len(rows):
+        return best
+    residuals = clustering.residuals if positions is None else clustering.residuals.map(take, positions)
+    members = Members(clustering, rows)
+
+    def candidates(batch: ClusterBatch) -> Shards:
+        return rows.blocks.map(_near_planes, codes, residuals, batch.own(codes), batch.centroids, clustering.centroids)
+
+    most = min(members.room(BOUND_BYTES), clusters_at_once(rows.like))
+    return least(members, candidates, lambda batch, pairs: batch.reduce(pairs, "min"), most, best)
 
 
 def _gap_ceilings(engine: Engine, some: Array, centroids: Array) -> Array:
-    """Upper bounds on the distances from some centroids to all."""
+    """Upper bounds on the distances from some centroids to others."""
     xp = namespace(some)
-    block = engine.as_block(centroids)
+    block = Block.of_points(engine, centroids)
     shortfalls = 2 * product_error(block.n_features, xp.float64, xp) * (squared_norms(some)[:, None] + block.norms)
     return xp.sqrt(engine.square_floors(block, slice(0, len(block)), some) + shortfalls)
 
 
 def _near_planes(
-    block: Block, codes: Array, residuals: Array, is_own: Array, centroids: Array, gaps: Array
+    block: Block, codes: Array, residuals: Array, is_own: Array, centroids: Array, all_centroids: Array
 ) -> Candidates:
     """Twice a row's distance to a plane is (|x - other centroid|^2 - |x - own centroid|^2) / the centroids' gap."""
     xp = block.xp
-    gaps = cast(gaps, block.dtype)
+    if len(block) < all_centroids.shape[0]:  # only the rows' own are needed
+        all_centroids = take(all_centroids, codes)
+        codes = arange(len(block), codes)
+    gaps = cast(_gap_ceilings(block.engine, centroids, all_centroids), block.dtype)
 
     def twice_margins(tile: slice) -> Array:
         lead = block.engine.square_floors(block, tile, centroids) - cast(residuals[tile], block.dtype)
@@ -81,7 +105,7 @@ def least_linkage(members: Members, how: Reduction) -> float:
     numbers = arange(k, weights)
     row_weights = clustering.weights if how == "sum" else None
 
-    def candidates(batch: Batch) -> Shards:
+    def candidates(batch: ClusterBatch) -> Shards:
         """Here a pair is a link: a cluster of the batch and a later one."""
         squares = distances(batch.centroids, clustering.centroids) ** 2
         if how == "max":
@@ -92,19 +116,20 @@ def least_linkage(members: Members, how: Reduction) -> float:
         links = pairs.groups * k + take(its_codes, pairs.rows)
         return reduce_by_label(_weigh_rows(values, pairs, its_weights), links, n_links, how)
 
-    def measure(batch: Batch, chosen: Shards) -> Shards:
+    def measure(batch: ClusterBatch, chosen: Shards) -> Shards:
         (others, clusters, _) = chosen.only()
         n_links = len(batch.sizes) * k
         links = clusters * k + others
         table = full(n_links, NEUTRAL[how], batch.centroids)
         wanted = xp.reshape(count_labels(links, n_links) > 0, (-1, k))
-        for pairs in batch.portions(codes.map(lambda part: take(wanted.mT, part).mT)):
+        masks = codes.map(lambda part: take(wanted.mT, part).mT)
+        for pairs in batch.portions(masks, batch.count(masks)):
             more = batch.reduce(pairs, how).reduce(by_link, pairs, codes, row_weights, n_links, merge=combine)
             table = combine(table, more)
         n_pairs = take(weights[batch.clusters], clusters) * take(weights, others)
         return Local([take(table, links) / (n_pairs if how == "sum" else 1.0)])
 
-    return least(members, candidates, measure)
+    return least(members, candidates, measure, members.room(BOUND_BYTES))
 
 
 def greatest_diameter(members: Members) -> float:
@@ -114,10 +139,10 @@ def greatest_diameter(members: Members) -> float:
     def minus_reach(pairs: Pairs, residuals: Array, radii: Array) -> Candidates:
         return Candidates(-(namespace(radii).sqrt(take(residuals, pairs.rows)) + take(radii, pairs.groups)), pairs)
 
-    def candidates(batch: Batch) -> Shards:
+    def candidates(batch: ClusterBatch) -> Shards:
         return batch.own_pairs().map(minus_reach, clustering.residuals, clustering.radii[batch.clusters])
 
-    return -least(members, candidates, lambda batch, pairs: batch.reduce(pairs, "max").map(operator.neg), cell_bytes=0)
+    return -least(members, candidates, lambda batch, pairs: batch.reduce(pairs, "max").map(operator.neg), None)
 
 
 def greatest_mean_distance(members: Members) -> float:
@@ -128,7 +153,7 @@ def greatest_mean_distance(members: Members) -> float:
     def by_cluster(sums: Array, pairs: Pairs, weights: Array | None) -> Array:
         return reduce_by_label(_weigh_rows(sums, pairs, weights), pairs.groups, len(pairs.counts))
 
-    for batch in members.batches(cell_bytes=0):
+    for batch in members.batches():
         pairs = batch.own_pairs()
         counts = clustering.cluster_weights[batch.clusters]
         sums = batch.reduce(pairs, "sum").reduce(by_cluster, pairs, clustering.weights)

@@ -16,8 +16,7 @@ from xclust._data.metrics import CENTROID_METRICS, check_metric
 from xclust._engines.choice import Job
 from xclust._runtime.progress import progress_bar, steps
 from xclust.indices._shared.clustering import Clustering, open_clustering
-from xclust.indices._shared.members import Members
-from xclust.indices._shared.table import distance_table, fits_a_table
+from xclust.indices._shared.members import Members, all_distances, fits_a_table
 from xclust.indices.centroid import ratio
 from xclust.indices.dunn import _linkage
 
@@ -85,7 +84,7 @@ def dunn(clustering: Clustering, *, between: str = "single", within: str = "diam
     with progress_bar("Dunn"):
         if (between, within) == ("single", "diameter") and fits_a_table(clustering):
             _log.debug("Dunn's index comes from one table of all distances, since the rows are few.")
-            table = distance_table(clustering, clustering.rows)
+            table = all_distances(clustering, clustering.rows)
             [(closest, widest)] = table.collect(_extremes, clustering.labels.codes, clustering.sizes)
         else:
             _log.debug("Dunn's index searches for the %s separation and the %s spread.", between, within)

@@ -7,6 +7,7 @@ import numpy as np
 
 from xclust._arrays.libraries import HOST, Array, Place, from_host, namespace, to_host
 from xclust._arrays.ops import as_float64, reduce_by_label, reduce_runs, take
+from xclust._arrays.rounding import EXACT_INTEGERS
 from xclust._data.labelings import read_labelings
 from xclust._data.labels import Labels, count_distinct, encode_labels, merge_counts
 from xclust._data.shards import Shards
@@ -17,8 +18,7 @@ from xclust._runtime.errors import UndefinedIndexError
 from xclust._runtime.lazy import lazy
 from xclust.indices._shared.counts import are_whole, fractions_error, weights_beside
 
-_FLOAT_COUNTS = 2**53  # below this, float64 adds whole numbers exactly
-_LOW_PART = 2**26  # beyond it, remainders by this are added apart: their sum is exact, and so is that of the rest
+_LOW_PART = 2**26  # where float64's sums are no longer exact, remainders by this are added apart from the rest
 _INTEGER_COUNTS = 2**62  # up to this total, counts and sums of two fit int64
 _INTEGER_PAIRS = 2**31  # and below this, so do sums of their squares
 
@@ -185,7 +185,7 @@ def _weigh_block(cells: Array, weights: Array, n_cells: int) -> tuple[np.ndarray
 
 def _exact_counts(row_cells: Shards, weights: Shards, n_cells: int, cells: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """The cells' sums of whole weights, as int64."""
-    if sums.sum() < _FLOAT_COUNTS:
+    if sums.sum() < EXACT_INTEGERS:
         return sums.astype(np.int64)
     counts = np.zeros(len(cells), np.int64)
     for part in weights.map(lambda w: w % _LOW_PART), weights.map(lambda w: w - w % _LOW_PART):

@@ -9,6 +9,8 @@ which a few outliers move far less. The estimate is
 so a poor guess costs precision, and never biases the result.
 """
 
+import operator
+
 import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, namespace, to_host
@@ -17,7 +19,9 @@ from xclust._data.sampling import draw_in_strata, stratum_totals
 from xclust._data.shards import Shards
 from xclust._data.weights import weigh
 from xclust.indices._shared.clustering import Clustering
+from xclust.indices.silhouette._between import BETWEEN, Between
 from xclust.indices.silhouette._sample_mean import Draws, Interval
+from xclust.indices.silhouette._squares import squares_between
 from xclust.indices.silhouette.formula import contrast, silhouettes
 
 _LEAST_DRAWS = 32  # for one mean: fewer say too little about their own error
@@ -30,13 +34,19 @@ _ROUNDING = {4: 1e-6, 8: 1e-9}  # of an exact score, by the size of the rows' fl
 
 
 def estimate(
-    clustering: Clustering, metric: str, average: str, sample_size: int, risk: float, rng: np.random.Generator
+    clustering: Clustering,
+    metric: str,
+    between: str,
+    average: str,
+    sample_size: int,
+    risk: float,
+    rng: np.random.Generator,
 ) -> tuple[float, float, float]:
     """The value, and the ends of an interval that misses the exact one with the probability `risk`."""
     if average == "best_cluster":
-        value, low, high = _best_cluster(clustering, metric, sample_size, risk, rng)
+        value, low, high = _best_cluster(clustering, metric, between, sample_size, risk, rng)
     else:
-        value, low, high = _mean(clustering, metric, average, max(sample_size, _LEAST_DRAWS), risk, rng)
+        value, low, high = _mean(clustering, metric, between, average, max(sample_size, _LEAST_DRAWS), risk, rng)
     rounding = _ROUNDING[4 if clustering.rows.result_dtype == clustering.xp.float32 else 8]
     value, low, high = np.clip([value, low - rounding, high + rounding], -1, 1).tolist()
     return value, low, high
@@ -50,23 +60,25 @@ def cluster_shares(clustering: Clustering, average: str) -> np.ndarray:
 
 
 def _mean(
-    clustering: Clustering, metric: str, average: str, n_draws: int, risk: float, rng: np.random.Generator
+    clustering: Clustering, metric: str, between: str, average: str, n_draws: int, risk: float, rng: np.random.Generator
 ) -> tuple[float, ...]:
     # The guess measures every row against k centroids, and the sample n_draws rows against every row.
     pays = clustering.k <= max(n_draws, clustering.n / _CHEAP_ROWS)
     guesses = (
-        _guess(clustering, _rival_squares(clustering)) if pays else clustering.rows.norms.map(lambda part: 0 * part)
+        _guess(clustering, _rival_squares(clustering, between))
+        if pays
+        else clustering.rows.norms.map(lambda part: 0 * part)
     )
     cells = _Cells(clustering, guesses)
     shares = cluster_shares(clustering, average)
     draws = Draws.plan((shares[:, None] * cells.shares)[None], cells.names[None], n_draws, rng)
-    errors, _ = cells.measure(metric, draws, np.zeros(clustering.k, bool))
+    errors, _ = cells.measure(metric, between, draws, np.zeros(clustering.k, bool))
     guess = shares @ to_host(clustering.cluster_means(guesses))
     return tuple(guess + end[0] for end in draws.estimate(errors, risk, None if pays else (-1, 1)))
 
 
 def _best_cluster(
-    clustering: Clustering, metric: str, sample_size: int, risk: float, rng: np.random.Generator
+    clustering: Clustering, metric: str, between: str, sample_size: int, risk: float, rng: np.random.Generator
 ) -> tuple[float, ...]:
     """If the interval of every cluster's mean holds, so does that of the largest.
 
@@ -78,7 +90,7 @@ def _best_cluster(
     budget = max(sample_size, _CONTENDING_SHARE * clustering.n)
     costs = np.minimum(sizes, n_draws)
     is_crowded = costs.sum() > max(sample_size, _CROWDED_SHARE * clustering.n)
-    rival_squares = _rival_squares(clustering, clustering.variances if is_crowded else None)
+    rival_squares = _rival_squares(clustering, between, clustering.variances if is_crowded else None)
     guesses = _guess(clustering, rival_squares)
     means = to_host(clustering.cluster_means(guesses))
     contends = np.ones(k, bool)
@@ -89,7 +101,7 @@ def _best_cluster(
     cells = _Cells(clustering, guesses)
     is_sampled = contends & (sizes > n_draws)
     draws = Draws.plan(cells.shares[is_sampled, None, :], cells.names[is_sampled, None, :], n_draws, rng)
-    errors, exact_errors = cells.measure(metric, draws, contends & ~is_sampled)
+    errors, exact_errors = cells.measure(metric, between, draws, contends & ~is_sampled)
     ends = np.tile(exact_errors, (len(Interval._fields), 1))
     if is_sampled.any():
         ends[:, is_sampled] = draws.estimate(errors, risk / np.count_nonzero(is_sampled))
@@ -100,10 +112,12 @@ def _best_cluster(
     return value, low, max(high, ceilings[~contends].max() if metric == "euclidean" else 1.0)
 
 
-def _rival_squares(clustering: Clustering, spreads: Array | None = None) -> Shards:
-    """Each row's least |x - centroid|^2 + spread over the other clusters; by default with the squared scatters."""
+def _rival_squares(clustering: Clustering, between: str, spreads: Array | None = None) -> Shards:
+    """Each row's b, were its distance to a cluster |x - centroid|^2 + spread; by default with the squared scatters."""
     spreads = clustering.scatters**2 if spreads is None else spreads
-    return clustering.nearest_other(clustering.rows, clustering.labels.codes, spreads)
+    reduction = Between(BETWEEN[between], clustering.cluster_weights)
+    found = squares_between(clustering, clustering.rows, clustering.labels.codes, reduction, spreads)
+    return found.map(operator.itemgetter(0))
 
 
 def _guess(clustering: Clustering, rival_squares: Shards) -> Shards:
@@ -151,7 +165,9 @@ class _Cells:
         self.names = np.arange(k * n_bins).reshape(k, n_bins)
         self.shares = totals[self.names] / clustering.host_cluster_weights[:, None]  # of their cluster
 
-    def measure(self, metric: str, draws: Draws, is_complete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def measure(
+        self, metric: str, between: str, draws: Draws, is_complete: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The guess's error at each draw, and its mean in the clusters that are to be scored completely."""
         clustering = self.clustering
         codes = clustering.labels.codes
@@ -160,7 +176,7 @@ class _Cells:
             self.row_cells, self.names.size, weights, draws.cells.ravel(), draws.fractions.ravel()
         )
         scored = codes.map(_to_score, drawn, is_complete)
-        errors = silhouettes(clustering, metric, scored).map(
+        errors = silhouettes(clustering, metric, scored, between).map(
             lambda exact, guesses, index: exact - take(guesses, index), self.guesses, scored
         )
         found = errors.collect(

@@ -25,9 +25,7 @@ _NORM_ROUNDING = 1.01  # on a Schatten norm, for the rounding of the product tha
 _LEAST_UNIT = 2**20  # times the least normal number, so that a cluster without variance can be divided by its unit
 _LEAST_MOMENT = 1e-8  # keeps such a cluster's moments positive definite
 _COVARIANCE_BYTES = 128  # for each cell of E[e e']: a few copies of it in float64 take half the budget
-_FORM_COST = 2  # a cluster gets forms if it has this many members for each, and _FORM_OVERHEAD more
-_FORM_OVERHEAD = 64
-_LEAST_PART = 4  # members for each form in a part of a cluster, since the forms of all its parts are kept
+_LEAST_PART = 4  # members for each column in a part of a cluster, since the factors of all its parts are kept
 
 
 class Spread(NamedTuple):
@@ -38,17 +36,17 @@ class Spread(NamedTuple):
     mixed: Array  # E[r e], of shape (n_clusters, n_features)
     top: Array  # at least the greatest eigenvalue of E[e e']
     typical: Array  # a guess at u' E[e e'] u / |u|^2
-    forms: Groups  # for large clusters, n_features + 1 linear forms in u whose squares add up to the bound on s^2
+    factors: Groups  # for each large cluster, the n_features + 1 rows of its `_cholesky_factors`
 
     def __add__(self, other: "Spread") -> "Spread":  # type: ignore[override]
         """Join the parts of a single cluster."""
-        mine = self.forms
-        theirs = other.forms
+        mine = self.factors
+        theirs = other.factors
         offsets = join([mine.offsets, theirs.offsets])
         norms = join([mine.norms, theirs.norms])
-        forms = Groups(offsets, norms, mine.centers, mine.sizes + theirs.sizes)
+        factors = Groups(offsets, norms, mine.centers, mine.sizes + theirs.sizes)
         moments = (getattr(self, name) + getattr(other, name) for name in ("radial", "mixed", "top", "typical"))
-        return Spread._make([self.unit, *moments, forms])
+        return Spread._make([self.unit, *moments, factors])
 
 
 def measure_spread(
@@ -66,34 +64,36 @@ def measure_spread(
     r = (as_float64(groups.norms) - take(variances, owners)) / units
     radial = (1 + _JITTER) * reduce_runs(shares * r * r, bounds[1:] - bounds[:-1], "sum")
     runs = Runs(arange(r.shape[0], r), bounds)
-    mixed = engine.sum_runs(Block(engine, groups.offsets, dtype), runs, shares * r / xp.sqrt(units))[:, :-1]
+    mixed = engine.sum_by_label(Block(engine, groups.offsets, dtype), runs, len(sizes), shares * r / xp.sqrt(units))[
+        :, :-1
+    ]
 
     has_room = _covariances_fit(groups) and groups.sizes.sum() >= min(_LEAST_PART * width, sizes.sum())
-    gets_forms = (sizes > _FORM_COST * width + _FORM_OVERHEAD) & has_room
+    gets_factor = engine.thresholds.repays_covariance(sizes, width) & has_room
     scales = cast(xp.sqrt(shares / units), dtype)
 
     def measure(clusters: np.ndarray) -> tuple[Array, Array | None]:
-        with_forms = np.flatnonzero(gets_forms[clusters])
-        eigenvalues, square = _second_moments(engine, groups, scales, clusters, needs_square=len(with_forms) > 0)
-        if not len(with_forms):
+        with_factor = np.flatnonzero(gets_factor[clusters])
+        eigenvalues, square = _second_moments(engine, groups, scales, clusters, needs_square=len(with_factor) > 0)
+        if not len(with_factor):
             return eigenvalues, None
-        which = from_host(clusters[with_forms], unit)
-        square = take(square, from_host(with_forms, unit))
+        which = from_host(clusters[with_factor], unit)
+        square = take(square, from_host(with_factor, unit))
         return eigenvalues, cast(
-            _forms(engine, square, take(mixed, which), take(radial, which), take(unit, which)), dtype
+            _cholesky_factors(engine, square, take(mixed, which), take(radial, which), take(unit, which)), dtype
         )
 
-    stacks = _stack_clusters(groups, gets_forms)
-    eigenvalues, factors = zip(*each_tile(measure, stacks, tile_bytes(unit), unit, threaded=True), strict=True)
+    stacks = _stack_clusters(groups, gets_factor)
+    eigenvalues, found = zip(*each_tile(measure, stacks, tile_bytes(unit), unit, threaded=True), strict=True)
     done = np.concatenate(stacks)
     summary = put(full((len(sizes), 2), 0, unit), from_host(done, unit), join(eigenvalues))
-    forms = full((0, width + 1), 0, groups.offsets)
-    if gets_forms.any():
-        order = from_host(np.argsort(done[gets_forms[done]]), unit)
-        forms = xp.reshape(take(join([part for part in factors if part is not None]), order), (-1, width + 1))
-    directions = forms[:, :width]
-    constants = xp.asarray(forms[:, width], copy=True)
-    as_groups = Groups(directions, constants, groups.centers, gets_forms * (width + 1))
+    factors = full((0, width + 1), 0, groups.offsets)
+    if gets_factor.any():
+        order = from_host(np.argsort(done[gets_factor[done]]), unit)
+        factors = xp.reshape(take(join([part for part in found if part is not None]), order), (-1, width + 1))
+    directions = factors[:, :width]
+    constants = xp.asarray(factors[:, width], copy=True)
+    as_groups = Groups(directions, constants, groups.centers, gets_factor * (width + 1))
     return Spread(unit, radial, mixed, summary[:, 0], summary[:, 1], as_groups)
 
 
@@ -109,12 +109,12 @@ def _span(groups: Groups) -> int:
     )
 
 
-def _stack_clusters(groups: Groups, gets_forms: np.ndarray) -> list[np.ndarray]:
+def _stack_clusters(groups: Groups, gets_factor: np.ndarray) -> list[np.ndarray]:
     """The clusters that have members here, in stacks of like size that fit a tile."""
     filled = np.flatnonzero(groups.sizes)
     width = groups.offsets.shape[1]
     n_members = np.minimum(groups.sizes[filled], _span(groups))
-    side = np.where(gets_forms[filled], width, np.minimum(n_members, width))
+    side = np.where(gets_factor[filled], width, np.minimum(n_members, width))
     job_bytes = groups.itemsize * n_members * width + 8 * side**2
     return [filled[jobs] for jobs in similar_batches([groups.sizes[filled]], job_bytes, groups.offsets)]
 
@@ -153,7 +153,7 @@ def _eigenvalues(engine: Engine, square: Array, n_terms: int) -> Array:
     return xp.stack([top, for_members / 2], axis=1)
 
 
-def _forms(engine: Engine, square: Array, mixed: Array, radial: Array, units: Array) -> Array:
+def _cholesky_factors(engine: Engine, square: Array, mixed: Array, radial: Array, units: Array) -> Array:
     """Rows (a, b) with sum (b - 2 u.a)^2 >= (s / unit)^2 for every u: a Cholesky factor of the moments of (e, r)."""
     xp = namespace(square)
     width = square.shape[-1]

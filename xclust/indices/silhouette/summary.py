@@ -10,6 +10,7 @@ from xclust._data.arguments import check_choice, check_count, check_number, chec
 from xclust._data.metrics import check_metric
 from xclust._runtime.progress import progress_bar
 from xclust.indices._shared.clustering import Clustering, open_clustering
+from xclust.indices.silhouette._between import BETWEEN
 from xclust.indices.silhouette._estimate import cluster_shares, estimate
 from xclust.indices.silhouette.formula import silhouette_job, silhouettes
 from xclust.indices.silhouette_summary import Estimate
@@ -24,6 +25,7 @@ def silhouette_score(
     metric: str = "euclidean",
     noise_label: Any = None,
     sample_weight: Any = None,
+    between: str = "nearest",
     average: str = "samples",
     sample_size: int | None = None,
     random_state: Any = None,
@@ -32,7 +34,7 @@ def silhouette_score(
 
     Parameters
     ----------
-    X, labels, metric, noise_label, sample_weight
+    X, labels, metric, noise_label, sample_weight, between
         As in `silhouette_samples`.
     average : {"samples", "clusters", "best_cluster"}
         The mean over rows, the mean of the clusters' means, or the largest of the clusters' means.
@@ -52,7 +54,12 @@ def silhouette_score(
         X, labels, metric, noise_label, silhouette_job(metric), sample_weight=sample_weight
     ) as clustering:
         return silhouette(
-            clustering, metric=metric, average=average, sample_size=sample_size, random_state=random_state
+            clustering,
+            metric=metric,
+            between=between,
+            average=average,
+            sample_size=sample_size,
+            random_state=random_state,
         )
 
 
@@ -60,34 +67,35 @@ def silhouette(
     clustering: Clustering,
     *,
     metric: str,
+    between: str = "nearest",
     average: str = "samples",
     sample_size: int | None = None,
     random_state: Any = None,
 ) -> float:
+    check_choice("between", between, BETWEEN)
     check_choice("average", average, AVERAGES)
     if sample_size is not None:
-        return _estimate(clustering, metric, average, sample_size, 0.95, random_state).value
-    means = cluster_silhouettes(clustering, metric)
+        return _estimate(clustering, metric, between, average, sample_size, 0.95, random_state).value
+    means = cluster_silhouettes(clustering, metric, between)
     return float(means.max() if average == "best_cluster" else means @ cluster_shares(clustering, average))
 
 
 @dataclass
-class _Known:
+class _KnownMeans:
     means: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def known_cluster_silhouettes(clustering: Clustering) -> dict[str, np.ndarray]:
-    """By metric, the results of `cluster_silhouettes` so far."""
-    return clustering.memo[_Known].means
+    """By metric, the results of `cluster_silhouettes` so far, where b was the nearest cluster."""
+    return clustering.memo[_KnownMeans].means
 
 
-def cluster_silhouettes(clustering: Clustering, metric: str) -> np.ndarray:
+def cluster_silhouettes(clustering: Clustering, metric: str, between: str = "nearest") -> np.ndarray:
     """Each cluster's exact mean silhouette."""
-    known = known_cluster_silhouettes(clustering)
+    known = known_cluster_silhouettes(clustering) if between == "nearest" else {}
     if metric not in known:
-        known[metric] = (
-            to_host(clustering.cluster_totals(silhouettes(clustering, metric))) / clustering.host_cluster_weights
-        )
+        totals = clustering.cluster_totals(silhouettes(clustering, metric, between=between))
+        known[metric] = to_host(totals) / clustering.host_cluster_weights
     return known[metric]
 
 
@@ -98,6 +106,7 @@ def estimate_silhouette(
     metric: str = "euclidean",
     noise_label: Any = None,
     sample_weight: Any = None,
+    between: str = "nearest",
     average: str = "samples",
     sample_size: int = 10_000,
     confidence: float = 0.95,
@@ -111,7 +120,7 @@ def estimate_silhouette(
 
     Parameters
     ----------
-    X, labels, metric, noise_label, sample_weight, average, random_state
+    X, labels, metric, noise_label, sample_weight, between, average, random_state
         As in `silhouette_score`.
     sample_size : int
         About how many rows to score, and at least 32. ``"best_cluster"`` takes at least 32 from each cluster. If
@@ -135,21 +144,28 @@ def estimate_silhouette(
     confidence = check_number("confidence", confidence, 0, 1)
     if confidence in (0, 1):
         raise ValueError(f"confidence must lie strictly between 0 and 1, got {confidence}.")
+    check_choice("between", between, BETWEEN)
     check_choice("average", average, AVERAGES)
     with open_clustering(
         X, labels, metric, noise_label, silhouette_job(metric), sample_weight=sample_weight
     ) as clustering:
-        return _estimate(clustering, metric, average, sample_size, confidence, random_state)
+        return _estimate(clustering, metric, between, average, sample_size, confidence, random_state)
 
 
 def _estimate(
-    clustering: Clustering, metric: str, average: str, sample_size: int, confidence: float, random_state: Any
+    clustering: Clustering,
+    metric: str,
+    between: str,
+    average: str,
+    sample_size: int,
+    confidence: float,
+    random_state: Any,
 ) -> Estimate:
     sample_size = check_count("sample_size", sample_size)
     rng = check_random_state(random_state)
     clustering.check_defined("The silhouette")
     if sample_size >= clustering.n or not silhouette_job(metric).has_pairs:
-        exact = silhouette(clustering, metric=metric, average=average)
+        exact = silhouette(clustering, metric=metric, between=between, average=average)
         return Estimate(exact, exact, exact)
     with progress_bar("silhouette"):
-        return Estimate(*estimate(clustering, metric, average, sample_size, 1 - confidence, rng))
+        return Estimate(*estimate(clustering, metric, between, average, sample_size, 1 - confidence, rng))

@@ -15,7 +15,7 @@ from xclust._arrays.libraries import memory_budget
 from xclust._arrays.ops import Reduction
 from xclust._engines.audit import Measure, audit, redo
 from xclust._engines.cpu.base.compiler import aligned, operand
-from xclust._engines.cpu.base.tasks import in_parallel
+from xclust._engines.cpu.base.tasks import in_parallel, scratch_bytes
 from xclust._engines.cpu.base.vectors import LANES
 from xclust._engines.cpu.operands.product import has_byte_product
 from xclust._engines.cpu.operands.rows import Rows
@@ -56,9 +56,9 @@ _NOT_MIRRORED = np.empty((0, 0))
 def reduce_distances(
     block: Block, pairs: Pairs, groups: Groups, how: Reduction, p: float, thresholds: CpuThresholds
 ) -> np.ndarray:
-    measure = _Reduction(block, groups, _HOW[how], _method(block, p, thresholds)).measure
+    measure = _Reduction(block, groups, _HOW[how], _method(block, p, thresholds), thresholds).measure
     if p == 2 and _suits_bytes(block, pairs, groups, thresholds):
-        values = _guarded(_Reduction(block, groups, _HOW[how], None).measure, measure, pairs, how)
+        values = _guarded(_Reduction(block, groups, _HOW[how], None, thresholds).measure, measure, pairs, how)
     else:
         values = measure(pairs)
     return values * np.repeat(total_weights(groups), pairs.counts) if how == "sum" else values
@@ -81,17 +81,26 @@ def _guarded(rounded: Measure, precise: Measure, pairs: Pairs, how: Reduction) -
 
 def sum_squared_forms(block: Block, pairs: Pairs, forms: Groups, thresholds: CpuThresholds) -> np.ndarray:
     method = None if _suits_bytes(block, pairs, forms, thresholds) else BY_PRODUCTS
-    return _Reduction(block, forms, FORMS, method).measure(pairs)
+    return _Reduction(block, forms, FORMS, method, thresholds).measure(pairs)
 
 
-def tabulate_sums(block: Block, tile: slice, groups: Groups, p: float, thresholds: CpuThresholds) -> np.ndarray:
-    members = in_floats(groups.from_zero)
-    index = np.arange(tile.start, tile.stop)
-    means = aligned((len(groups.sizes), -(-len(index) // LANES) * LANES), np.float64)
-    arguments = np.cumsum(groups.sizes), _method(block, p, thresholds), Scratch.of(block.n_features, np.float64)
-    reductions.tabulate_panels(Rows.of(block), index, members, *arguments, means)
-    means *= total_weights(groups)[:, None]
-    return means[:, : len(index)]
+def tabulate_sums(block: Block, groups: Groups, p: float, thresholds: CpuThresholds) -> np.ndarray:
+    """The sums for all groups and rows. A panel meets all groups in one go, which suits tiny ones."""
+    rows = Rows.of(block)
+    arguments = in_floats(groups.from_zero), np.cumsum(groups.sizes), _method(block, p, thresholds)
+    totals = total_weights(groups)[:, None]
+    sums = np.empty((len(totals), len(block)))
+
+    def measure(first: int, last: int) -> None:
+        index = np.arange(first * LANES, min(last * LANES, len(block)))
+        means = aligned((len(totals), (last - first) * LANES), np.float64)
+        reductions.tabulate_panels(rows, index, *arguments, Scratch.of(block.n_features, np.float64), means)
+        np.multiply(means[:, : len(index)], totals, out=sums[:, first * LANES : last * LANES])
+
+    panel_time = groups.sizes.sum() * (4 + 2 * block.n_features)
+    most = max(scratch_bytes(sums) // (8 * LANES * len(totals)), 1)
+    in_parallel(measure, -(-len(block) // LANES), panel_time, most=most, tracked=True)
+    return sums
 
 
 def _method(block: Block, p: float, thresholds: CpuThresholds) -> int:
@@ -108,7 +117,8 @@ def _suits_bytes(block: Block, pairs: Pairs, groups: Groups, thresholds: CpuThre
 class _Reduction:
     """One kind of reduction by one method, which is None for 8 bits. For SUM it gives means."""
 
-    def __init__(self, block: Block, groups: Groups, how: int, method: int | None) -> None:
+    def __init__(self, block: Block, groups: Groups, how: int, method: int | None, thresholds: CpuThresholds) -> None:
+        self.thresholds = thresholds
         self.block = block
         self.rows = Rows.of(block)
         self.groups = groups
@@ -126,7 +136,7 @@ class _Reduction:
         return Scratch.size(self.rows.width, self.members.points.dtype, self.how)
 
     def measure(self, pairs: Pairs) -> np.ndarray:
-        thresholds = self.block.engine.thresholds
+        thresholds = self.thresholds
         is_symmetric = self.how == SUM and self.block.n_features >= thresholds.mirrored_columns
         links = Links.among(pairs, self.groups, len(self.block), thresholds.mirrored_rows) if is_symmetric else None
         if links is None:
