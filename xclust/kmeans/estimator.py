@@ -1,6 +1,5 @@
 """The K-Means estimator."""
 
-import math
 import warnings
 from functools import partial
 from itertools import count
@@ -19,6 +18,7 @@ from xclust.kmeans._base.model import Fit, Model, Settings
 from xclust.kmeans._lloyd.hartigan import HartiganPartition
 from xclust.kmeans._lloyd.loop import Assigner, NearestPartition, Partition, lloyd
 from xclust.kmeans._lloyd.objective import Residuals, measure
+from xclust.kmeans._lloyd.refill import refill_last
 from xclust.kmeans._lloyd.units import as_stored, record_step
 from xclust.kmeans._pickling import Step
 from xclust.kmeans._start.growth import grow
@@ -121,9 +121,11 @@ class KMeans(Model):
         begin = steps(settings.n_init)
         runs = (self._run(rows, settings, rng) for _ in map(begin, range(settings.n_init)))
         best = min(runs, key=lambda run: run.error)
-        if best.converged and (used := _count_used(rows, best)) < settings.k:
-            message = f"Only {used} of the {settings.k} clusters have rows. X may have too few distinct ones."
-            warnings.warn(message, stacklevel=5)  # the caller of `fit`
+        if best.converged:
+            used = int(rows.xp.count_nonzero(best.labels.reduce(count_labels, settings.k)))
+            if used < settings.k:
+                message = f"Only {used} of the {settings.k} clusters have rows. X may have too few distinct ones."
+                warnings.warn(message, stacklevel=5)  # the caller of `fit`
         return best
 
     def _run(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Fit:
@@ -161,12 +163,11 @@ class KMeans(Model):
             return HartiganPartition.of(rows, centers.values, start.lists, least_gain, rng)
 
         begin(1)
-        fit, _ = self._iterate(rows, Centers(start.centers), settings, assign)
-        if settings.tol and _count_used(rows, fit) == settings.k:
-            return fit
-        # Exact iterations: until no label changes, or just until no cluster is empty.
-        settings = settings._replace(tol=math.inf if settings.tol else 0.0)
-        return self._iterate(rows, Centers(fit.centers), settings, self._assign)[0]
+        fit, residuals = self._iterate(rows, Centers(start.centers), settings, assign)
+        if not settings.tol:  # which asks that no label would change
+            return self._iterate(rows, Centers(fit.centers), settings, self._assign)[0]
+        means, labels, error = refill_last(rows, fit.centers, residuals, settings.max_iter)
+        return fit._replace(centers=means, labels=labels, error=error)
 
     def _assign(self, rows: Rows, centers: Centers, tol: float) -> Partition:
         return NearestPartition.of(rows, centers, tol)
@@ -194,7 +195,3 @@ class KMeans(Model):
             print(f"Converged at iteration {run.n_iter - 1}: {cause}.")
         residuals = measure(rows, Centers(run.centers), run.labels)
         return Fit(run.means, run.labels, residuals.error, run.n_iter, run.converged, history or None), residuals
-
-
-def _count_used(rows: Rows, fit: Fit) -> int:
-    return int(rows.xp.count_nonzero(fit.labels.reduce(count_labels, fit.centers.shape[0])))

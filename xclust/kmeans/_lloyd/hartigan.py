@@ -17,6 +17,7 @@ import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, memory_budget, namespace, to_host
 from xclust._arrays.ops import arange, cast, flat, sort_labels, squared_norms, take
+from xclust._arrays.rounding import SQUARED_MEAN_ROUNDING
 from xclust._arrays.tiles import join, row_tiles, slices
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
@@ -183,6 +184,7 @@ def _step_block(
         return _at(listed, best), _at(costs, own) - _at(costs, best), _at(squares, own)
 
     targets, gains, squares = _by_tiles(choose, block, lists.listed.shape[1])
+    gains = xp.where(gains > SQUARED_MEAN_ROUNDING * take(block.norms, lists.order), gains, 0.0)
     may_move = np.random.Generator(np.random.PCG64(seed).advance(start)).random(len(block)) < _MOVING_SHARE
     labels = xp.where((gains > 0) & take(from_host(may_move, gains), lists.order), targets, lists.labels)
     parts = summation.of_block(block, weights, lists.labels, labels, lists.order)

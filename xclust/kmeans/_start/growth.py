@@ -14,12 +14,12 @@ from xclust._engines.interface import Centers
 from xclust._runtime.progress import stages
 from xclust.kmeans._lloyd.hartigan import list_nearest
 from xclust.kmeans._start.refinement import Settled, breathe, breathe_in, settle
-from xclust.kmeans._start.splitting import try_splits
+from xclust.kmeans._start.splitting import try_halving
 from xclust.kmeans._start.start import seed_centers
 
 _GROWTH = 6  # final clusters for each seed, which three rounds reach on even data
 _LIST_LENGTH = 2  # while growing: a row meets the halves of its own cluster and of the next
-_GAIN_SHARE = 0.95  # a round makes the splits that hold this much of all gain, and keeps centres for where more is left
+_GAIN_SHARE = 0.99  # a round makes the splits that hold this much of all gain, and keeps centres for where more is left
 _MOST_ROUNDS = 32  # however uneven the gains are
 _SETTLING = 3  # iterations on the exact lists before the first breath
 _RELISTED_CLUSTERS = 10_000  # up to this many, a second exact listing takes under a quarter of the fit, and gains 0.7%
@@ -34,7 +34,7 @@ def grow(rows: Rows, k: int, rng: np.random.Generator, *, refine: bool) -> Settl
     state = settle(rows, seeds, list_nearest(rows, Centers(seeds), _LIST_LENGTH), 1, rng)
     begin(1)
     while (count := state.centers.shape[0]) < k:
-        splits = try_splits(rows, state.centers, state.residuals, rng, n_steps=1)
+        splits = try_halving(rows, state.centers, state.residuals, rng)
         n_splits = min(max(_count_worthwhile(to_host(splits.gains)), k // _MOST_ROUNDS), count, k - count)
         state = settle(rows, *breathe_in(rows, state, splits, n_splits), 1, rng)
     if not (refine or _is_uneven(rows, state)):

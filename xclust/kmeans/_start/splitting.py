@@ -17,7 +17,6 @@ from xclust.kmeans._start.seeding import race_speeds, seed_of
 # A split puts a rival this share of the way from a centre to one of its rows.
 _REACH = 0.4  # which cuts off that row and those near it
 _HALVING_REACH = 0.01  # which cuts through the centre; among many columns the other would cut off the one row alone
-_SPLIT_STEPS = 2  # of 2-means within each cluster
 
 
 class Splits(NamedTuple):
@@ -28,18 +27,21 @@ class Splits(NamedTuple):
     gains: Array
 
 
-def try_splits(
-    rows: Rows, centers: Array, residuals: Residuals, rng: np.random.Generator, n_steps: int = _SPLIT_STEPS
-) -> Splits:
-    """For each cluster the better of two splits: towards a drawn row, and towards its farthest.
+def try_halving(rows: Rows, centers: Array, residuals: Residuals, rng: np.random.Generator) -> Splits:
+    """Cut each cluster through its centre, across the direction of a drawn row."""
+    rivals = draw_rivals(rows, centers, residuals, rng, _HALVING_REACH)
+    return _split(rows, centers, rivals, residuals.labels, residuals.squares)
+
+
+def try_splits(rows: Rows, centers: Array, residuals: Residuals, rng: np.random.Generator) -> Splits:
+    """For each cluster the better of two splits: a halving with one more step of 2-means, and one at its farthest row.
 
     The first finds two groups that share a centre. The second finds an outlier, which a draw might miss.
     """
     xp = rows.xp
     labels, squares, _ = residuals
-    drawn = _split(rows, centers, draw_rivals(rows, centers, residuals, rng, _HALVING_REACH), labels, squares)
-    for _ in range(n_steps - 1):
-        drawn = _split(rows, drawn.stay, drawn.leave, labels, None)
+    halves = try_halving(rows, centers, residuals, rng)
+    drawn = _split(rows, halves.stay, halves.leave, labels, None)
     keys = squares.map(_where_weighted, rows.weights.values)
     far = _split(rows, centers, _towards_top_rows(rows, centers, labels, keys, _REACH), labels, squares)
     is_better = (far.gains > drawn.gains)[:, None]
