@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import repeat
 from numbers import Real
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._arrays.libraries import Array, as_numpy, in_standard_type, is_array, is_sparse, to_host
+from xclust._data.ranks.calls import group_of, is_sharded
 from xclust._data.sources.checks import Reading, check_not_nested, check_unmasked, is_missing
 from xclust._data.sources.chunks import (
     empty_example,
@@ -37,6 +39,8 @@ def read_labels(labels: Any, name: str = "labels", noise_label: Any = None) -> R
     if isinstance(labels, RawLabels):
         return labels
     reading = Reading(name, keeps_missing=is_missing_label(noise_label))
+    if is_sharded(labels):
+        return _read_parts(labels, reading)
     if is_chunked(labels):
         return _read_chunks(labels, reading)
     vector = _read_vector(labels, reading)
@@ -158,6 +162,21 @@ def _read_chunks(labels: Any, reading: Reading) -> RawLabels:
         return RawLabels(join_partitions(vectors, reading), None, reading.keeps_missing)
     names = _in_order(name for found in parts.collect(lambda part: _distinct(*part)) for name in found)
     return RawLabels(join_partitions(vectors.map(_positions, names), reading), names, reading.keeps_missing)
+
+
+def _read_parts(labels: Any, reading: Reading) -> RawLabels:
+    """Of sharded labels, only the distinct names leave their rank."""
+    group = group_of(labels)
+    vector = np.empty(0, np.int64) if labels.is_empty else _read_vector(labels.part, reading)
+    shared = group.share("the labels", lambda: (vector.shape[0], str(vector.dtype), _holds_objects(vector)))
+    kinds = {(dtype.rpartition(".")[2], has_objects) for length, dtype, has_objects in shared if length}
+    names = None
+    if len(kinds) > 1 or any(has_objects for _, has_objects in kinds):
+        found = group.share("the labels' names", lambda: _distinct(to_host(vector), reading))
+        names = _in_order(name for some in found for name in some)
+        vector = _positions(to_host(vector), names)
+    whole = replace(labels, part=vector, shape=(sum(length for length, _, _ in shared),))
+    return RawLabels(whole, names, reading.keeps_missing)
 
 
 def _distinct(vector: np.ndarray, reading: Reading) -> list[Any]:

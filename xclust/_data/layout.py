@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
+
 from xclust._arrays.libraries import Array, Place, in_memory, namespace, runnable
 from xclust._arrays.ops import full
 from xclust._arrays.tiles import join
+from xclust._data.arguments import check_random_state
 from xclust._data.shards import Local, Shards
 
 
@@ -30,6 +33,14 @@ class Layout:
     @property
     def place(self) -> Place:
         return Place.of(self.like)
+
+    def beside(self, values: Any) -> Any:
+        """One value for each row, as a call on these rows gave them, fit to be passed to another such call."""
+        return values
+
+    def generator(self, random_state: Any) -> np.random.Generator:
+        """A generator that draws the same numbers in every process that takes part in the call."""
+        return check_random_state(random_state)
 
     def split(self, vector: Array, name: str) -> Shards:
         """A vector from any library or device, cut into one piece for each block and put beside it."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xclust._arrays.libraries import Array
+from xclust._data.ranks.calls import Sharded, check_agreement, group_of
 from xclust._data.sources.checks import Reading
 from xclust._data.sources.chunks import empty_example, is_chunked, read_chunked_numbers
 from xclust._data.sources.frames import as_frame
@@ -37,6 +38,8 @@ def column_names(X: Any) -> np.ndarray | None:
     """The names of the features, of whatever type and pandas' default numbers included, or None if X has none."""
     if isinstance(X, np.ndarray):
         return None
+    if isinstance(X, Sharded):
+        return _names_on_ranks(X)
     if isinstance(X, Stream):
         names: Sequence[Any] | None = X.columns
     elif are_batches(X, 2):
@@ -45,6 +48,16 @@ def column_names(X: Any) -> np.ndarray | None:
         frame = as_frame(empty_example(X))
         names = None if frame is None else frame.feature_names()
     return np.fromiter(names, object, len(names)) if names else None
+
+
+def _names_on_ranks(X: Sharded) -> np.ndarray | None:
+    """Those of the ranks that have rows, which must agree."""
+    shared = group_of(X).share("the names of the columns", lambda: () if X.is_empty else (column_names(X.part),))
+    names = {rank: found[0] for rank, found in enumerate(shared) if found}
+    check_agreement(
+        {rank: {"the columns of X": found if found is None else list(found)} for rank, found in names.items()}
+    )
+    return next(iter(names.values()), None)
 
 
 def check_column_names(X: Any, fitted_names: Sequence[Any] | np.ndarray | None) -> None:

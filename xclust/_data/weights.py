@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from xclust._arrays.libraries import Array, namespace, to_host
 from xclust._arrays.ops import as_float64, nonzero
 from xclust._data.layout import Layout
+from xclust._data.ranks.calls import own_part
 from xclust._data.shards import Shards
 from xclust._data.validation import as_numbers, as_vector
 
@@ -31,7 +32,7 @@ def read_weights(sample_weight: Any, layout: Layout) -> Weights:
     """The user's `sample_weight`: a vector, one number for all rows, or None."""
     if sample_weight is None:
         return Weights.ones(layout.n_rows)
-    given = as_numbers(sample_weight, "sample_weight", ndim=1)
+    given = as_numbers(own_part(sample_weight), "sample_weight", ndim=1)
     if given.ndim == 0:
         values = layout.fill(float(given))
     else:

@@ -83,7 +83,8 @@ class Evaluator:
         return rows
 
     def read(self, labels: Any, name: str = "labels") -> RawLabels:
-        raw = read_labels(labels, name, self.noise_label)
+        given = labels if isinstance(labels, RawLabels) else self.layout.beside(labels)
+        raw = read_labels(given, name, self.noise_label)
         if (length := raw.vector.shape[0]) != (n_rows := self.layout.n_rows):
             other = f"labels_true has {n_rows}" if self.X is None else f"X has {n_rows} rows"
             raise ValueError(f"{name} has {length} values but {other}; they must match.")

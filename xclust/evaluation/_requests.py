@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from xclust._data.arguments import check_choice
 from xclust._data.metrics import check_metric
+from xclust._data.ranks.calls import refusal
 from xclust._runtime.config import config_context
 from xclust._runtime.errors import UndefinedIndexError
 from xclust.evaluation.custom import Index
@@ -19,6 +20,7 @@ _Wanted: TypeAlias = str | Index
 Indices: TypeAlias = _Wanted | Iterable[_Wanted] | Mapping[str, _Wanted | tuple[_Wanted, Mapping[str, Any]]] | None
 
 _DEFAULTS = ("silhouette", "calinski_harabasz", "davies_bouldin", "adjusted_rand", "adjusted_mutual_info")
+_IN_ONE_PLACE = ("disco", "connectivity")  # need all rows at once, as the function of an Index does
 _SHARED = ("noise_label", "sample_weight")  # arguments of the call, which no index has for itself
 
 
@@ -34,12 +36,15 @@ class Request(NamedTuple):
         return self.entry.is_external or self.entry.judges_noise
 
 
-def read_requests(indices: Indices, metric: str, has_truth: bool, sample_weight: Any = None) -> dict[str, Request]:
+def read_requests(
+    indices: Indices, metric: str, has_truth: bool, sample_weight: Any = None, is_sharded: bool = False
+) -> dict[str, Request]:
     """The requests under the names that the report will give them. `metric` has been checked."""
     weights = _kind_of(sample_weight)
     if indices is None or (isinstance(indices, str) and indices == "all"):
         names = _DEFAULTS if indices is None else INDICES
         indices = [name for name in names if _suits(INDICES[name], metric, has_truth, weights)]
+        indices = [name for name in indices if not (is_sharded and name in _IN_ONE_PLACE)]
     if not isinstance(indices, Mapping):
         indices = _by_name([indices] if isinstance(indices, str | Index) else indices)
     if not indices:
@@ -47,7 +52,11 @@ def read_requests(indices: Indices, metric: str, has_truth: bool, sample_weight:
     for name in indices:
         if not isinstance(name, str) or name in (*COLUMNS, "auto"):
             raise ValueError(f"{name!r} cannot name an index. Use a string other than {', '.join(COLUMNS)} and auto.")
-    return {name: _request(wanted, metric, has_truth, weights) for name, wanted in indices.items()}
+    requests = {name: _request(wanted, metric, has_truth, weights) for name, wanted in indices.items()}
+    for entry, _, _ in requests.values():
+        if is_sharded and (isinstance(entry, Index) or entry.name in _IN_ONE_PLACE):
+            raise refusal(f"The {'Index' if isinstance(entry, Index) else 'index'} {entry.name}")
+    return requests
 
 
 def _kind_of(sample_weight: Any) -> str:

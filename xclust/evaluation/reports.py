@@ -6,6 +6,7 @@ import numpy as np
 
 from xclust._data.labels import RawLabels, name_labelings, read_labels
 from xclust._data.metrics import check_metric
+from xclust._data.ranks.calls import collective, is_sharded, own_part
 from xclust._runtime.progress import progress_bar, steps
 from xclust.evaluation._evaluator import Evaluator
 from xclust.evaluation._requests import Indices, read_requests
@@ -14,6 +15,7 @@ from xclust.results import Comparison, Report
 _MOST_DISCO_ROWS = 50_000  # up to which a comparison can afford DISCO unasked, though it may visit all pairs
 
 
+@collective
 def evaluate(
     X: Any,
     labels: Any,
@@ -69,6 +71,7 @@ def evaluate(
         return evaluator.labeling(labels).report()
 
 
+@collective
 def compare(
     X: Any,
     labelings: Any,
@@ -105,7 +108,9 @@ def compare(
     'halves'
     """
     evaluator = _evaluator(X, indices, labels_true, metric, noise_label, sample_weight)
-    named = {name: _read_labeling(name, labels, evaluator) for name, labels in name_labelings(labelings).items()}
+    named = {
+        name: _read_labeling(name, labels, evaluator) for name, labels in name_labelings(own_part(labelings)).items()
+    }
     has_same_rows = noise_label is None or len({evaluator.labeling(labels).digest() for labels in named.values()}) == 1
     if not has_same_rows and indices is None and _affords_disco(evaluator):
         evaluator.requests |= read_requests(["disco"], evaluator.metric, has_truth=False)
@@ -121,14 +126,15 @@ def compare(
 
 def _affords_disco(evaluator: Evaluator) -> bool:
     is_small = len(evaluator.layout.lengths) == 1 and evaluator.layout.n_rows <= _MOST_DISCO_ROWS
-    return is_small and evaluator.X is not None and evaluator.sample_weight is None
+    is_here = evaluator.X is not None and not is_sharded(evaluator.X)
+    return is_small and is_here and evaluator.sample_weight is None
 
 
 def _evaluator(
     X: Any, indices: Indices, labels_true: Any, metric: str, noise_label: Any, sample_weight: Any
 ) -> Evaluator:
     metric = check_metric(metric)
-    requests = read_requests(indices, metric, labels_true is not None, sample_weight)
+    requests = read_requests(indices, metric, labels_true is not None, sample_weight, is_sharded(X))
     internal = [name for name, request in requests.items() if not request.entry.is_external]
     takes_what_suits = isinstance(indices, str | None) and indices in (None, "all")
     if X is None and takes_what_suits and labels_true is not None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from xclust._data.labels import position_of, read_labels
 from xclust._data.metrics import check_metric
+from xclust._data.ranks.calls import refuse_sharded
 from xclust.evaluation._evaluator import Evaluator, count_real_clusters
 from xclust.evaluation._pipelines import last_step, seen_by_last_step, takes_weights
 from xclust.evaluation._requests import Request, read_requests
@@ -57,6 +58,7 @@ class Scorer:
         return f"scorer({self.index!r}{options})"
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:
+        refuse_sharded("scorer", X, y)
         request = self._request(sample_weight)
         noise_label = self.options.get("noise_label")
         entry = request.entry

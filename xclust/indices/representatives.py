@@ -7,6 +7,7 @@ import numpy as np
 from xclust._arrays.libraries import Array, namespace, to_host
 from xclust._arrays.ops import at_least, nonzero, sort_labels, squared_norms, take
 from xclust._data.arguments import check_count
+from xclust._data.ranks.calls import collective
 from xclust._engines.interface import Runs
 from xclust.indices._shared.clustering import Clustering
 from xclust.indices.centroid import open_centroids
@@ -15,6 +16,7 @@ from xclust.indices.centroid import open_centroids
 _ROUNDING = 2.0**-48
 
 
+@collective
 def representatives(
     X: Any, labels: Any, n: int = 5, *, metric: str = "euclidean", noise_label: Any = None, sample_weight: Any = None
 ) -> dict[Any, Array]:

@@ -10,6 +10,7 @@ import numpy as np
 from xclust._arrays.libraries import Array, Place, from_host, namespace, on_its_device, runnable, to_host
 from xclust._data.arguments import check_count, check_random_state
 from xclust._data.metrics import CENTROID_METRICS, check_metric
+from xclust._data.ranks.calls import refuse_sharded
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._data.validation import as_numbers
@@ -106,6 +107,7 @@ class BatchedKMeans(KMeans):
     @eager
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster each problem. `sample_weight` has the shape (n_problems, n_samples), or (n_samples,) for all."""
+        refuse_sharded("BatchedKMeans", X)
         settings = self._settings()
         rng = check_random_state(self.random_state)
         for option in ("keep_history", "verbose"):
@@ -137,11 +139,13 @@ class BatchedKMeans(KMeans):
     @eager
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row within its problem, of shape (n_problems, n_samples)."""
+        refuse_sharded("BatchedKMeans", X)
         return self._apply(_labels, Problems.of(X))[0]
 
     @eager
     def nearest(self, X: Any, n: int = 1) -> Neighbors:
         """As `KMeans.nearest`, with arrays of shape (n_problems, n_samples, n)."""
+        refuse_sharded("BatchedKMeans", X)
         if check_count("n", n) > (k := self._fitted_stack().shape[1]):
             raise ValueError(f"n is {n}, but {type(self).__name__} has only {k} centres for each problem.")
         return Neighbors(*self._apply(partial(_neighbors, int(n)), Problems.of(X), result_bytes=48 * int(n)))
@@ -149,11 +153,13 @@ class BatchedKMeans(KMeans):
     @eager
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre of its problem, of shape (n_problems, n_samples, n_clusters)."""
+        refuse_sharded("BatchedKMeans", X)
         return self._apply(_distances, Problems.of(X), result_bytes=8 * self._fitted_stack().shape[1])[0]
 
     @eager
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Minus the inertia of each problem."""
+        refuse_sharded("BatchedKMeans", X)
         return self._apply(_scores, Problems.of(X, sample_weight))[0]
 
     def set_output(self, *, transform: str | None = None) -> Self:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xclust._data.metrics import CENTROID_METRICS, check_metric
+from xclust._data.ranks.calls import refuse_sharded
 from xclust.plot._axes import one_panel, require_matplotlib
 from xclust.plot._picture import at_coordinates, project
 from xclust.plot._scatter import draw_centers, draw_points, label_axes
@@ -64,6 +65,7 @@ def clusters(
     >>> [text.get_text() for text in ax.texts]
     ['near', 'far']
     """
+    refuse_sharded("plot.clusters", X)
     require_matplotlib()
     metric = check_metric(metric, CENTROID_METRICS)
     if coordinates is None:

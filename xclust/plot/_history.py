@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xclust._arrays.ops import take
+from xclust._data.ranks.calls import refuse_sharded
 from xclust._data.reading import read_rows
 from xclust._data.rows import Rows
 from xclust.indices._shared.clustering import Clustering
@@ -52,6 +53,7 @@ def history(X: Any, model: Model, *, ax: Any = None) -> np.ndarray:
     >>> [ax.get_title(loc="left") for ax in xclust.plot.history(X, model)]
     ['Iteration 1', 'Iteration 2', 'Iteration 3']
     """
+    refuse_sharded("plot.history", X)
     require_matplotlib()
     steps = getattr(model, "history_", None)
     if not steps:

@@ -10,6 +10,7 @@ from xclust._arrays.libraries import Array, from_host, namespace, to_host
 from xclust._arrays.ops import as_float64, nonzero, sort_labels, take
 from xclust._arrays.tiles import join
 from xclust._data.metrics import check_metric
+from xclust._data.ranks.calls import refuse_sharded
 from xclust._data.shards import Shards
 from xclust._data.validation import as_numbers, as_vector
 from xclust.indices._shared.clustering import Clustering, open_clustering
@@ -64,6 +65,7 @@ def silhouette(
     >>> [text.get_text() for text in ax.get_yticklabels() + ax.get_legend().get_texts()]
     ['high', 'low', 'mean 0.798']
     """
+    refuse_sharded("plot.silhouette", X)
     require_matplotlib()
     metric = check_metric(metric)
     with open_clustering(X, labels, metric, noise_label) as clustering:

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from xclust._data.metrics import UNIT_METRICS
+from xclust._data.ranks.calls import refuse_sharded
 from xclust.evaluation._pipelines import last_step, takes_weights, transformers
 from xclust.kmeans.estimator import KMeans
+from xclust.kmeans.minibatch import MiniBatchKMeans
 
 
 class Candidates:
@@ -37,9 +39,12 @@ class Candidates:
     def make(self, k: int) -> Any:
         """An estimator for k clusters. Copies of a Pipeline share its earlier steps, which do not depend on k."""
         if self._function is not None:
-            return seeded_copy(self._function(k), self._seed)
-        model = copy.deepcopy(self._template, {id(step): step for step in transformers(self._template)})
-        last_step(model).n_clusters = k
+            model = seeded_copy(self._function(k), self._seed)
+        else:
+            model = copy.deepcopy(self._template, {id(step): step for step in transformers(self._template)})
+            last_step(model).n_clusters = k
+        if not isinstance(model, KMeans | MiniBatchKMeans):
+            refuse_sharded(f"select_k with a {type(model).__name__}", self._X)
         return model
 
     def prepare(self, model: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from xclust._arrays.libraries import Array, in_memory, is_array, to_host
 from xclust._data.arguments import check_count, check_random_state
 from xclust._data.labels import RawLabels, position_of, read_labels
+from xclust._data.ranks.calls import refuse_sharded
 from xclust._data.sources import Stream
 from xclust._data.sources.chunks import is_chunked
 from xclust._data.subsets import as_square, rows_at
@@ -108,6 +109,7 @@ def stability(
     >>> [result.sizes[label] for label, overlap in result.clusters.items() if overlap > 0.9]
     [100]
     """
+    refuse_sharded("stability", X)
     n_resamples = check_count("n_resamples", n_resamples)
     rng = check_random_state(random_state)
     seeds = rng.integers(2**32, size=n_resamples + 1).tolist()

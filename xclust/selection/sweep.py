@@ -10,6 +10,7 @@ from xclust._arrays.libraries import in_memory, is_array, to_host
 from xclust._data.arguments import check_choice, check_count, check_random_state
 from xclust._data.labels import read_labels
 from xclust._data.metrics import check_metric
+from xclust._data.ranks.calls import collective, group_of, is_sharded
 from xclust._data.subsets import as_square
 from xclust._data.validation import column_names
 from xclust._runtime.progress import progress_bar, steps
@@ -31,6 +32,7 @@ _WITHOUT_OPINION = ("wcss", "connectivity", "mcclain_rao")
 _MOST_REPEATS = 10_000  # among ks, after which an iterator is taken to be endless
 
 
+@collective
 def select_k(
     X: Any,
     ks: Iterable[int],
@@ -84,11 +86,13 @@ def select_k(
     1
     """
     metric = check_metric(metric)
+    if is_sharded(X):
+        random_state = group_of(X).seed(random_state)
     rng = check_random_state(random_state)
     seed = int(random_state if isinstance(random_state, Integral) else rng.integers(2**32))
-    requests = _requests(indices, criterion, metric, labels_true is not None, sample_weight, seed)
+    requests = _requests(indices, criterion, metric, labels_true is not None, sample_weight, seed, is_sharded(X))
     truth = None if labels_true is None else read_labels(labels_true, "labels_true")
-    X = as_square(X) if metric == "precomputed" else X
+    X = as_square(X) if metric == "precomputed" and not is_sharded(X) else X
     candidates = Candidates(estimator, X, metric, sample_weight, seed)
     evaluator = Evaluator(X, requests, metric, truth, None, sample_weight)
     ks = _check_ks(ks, candidates, evaluator)
@@ -170,15 +174,15 @@ def _has_vote(request: Request) -> bool:
 
 
 def _requests(
-    indices: Indices, criterion: str, metric: str, has_truth: bool, sample_weight: Any, seed: int
+    indices: Indices, criterion: str, metric: str, has_truth: bool, sample_weight: Any, seed: int, is_sharded: bool
 ) -> dict[str, Request]:
     """The indices asked for, and one more if the criterion needs it."""
-    requests = read_requests(indices, metric, has_truth, sample_weight)
+    requests = read_requests(indices, metric, has_truth, sample_weight, is_sharded)
     check_choice("criterion", criterion, dict.fromkeys(["auto", *requests, *INDICES]))
     if criterion == "auto" and not any(map(_has_vote, requests.values())):
         criterion = "calinski_harabasz" if metric in INDICES["calinski_harabasz"].metrics else "silhouette"
     if criterion not in ("auto", *requests):
-        requests |= read_requests([criterion], metric, has_truth, sample_weight)
+        requests |= read_requests([criterion], metric, has_truth, sample_weight, is_sharded)
     for request in requests.values():
         if "sample_size" in request.options and request.options.get("random_state") is None:
             request.options["random_state"] = seed

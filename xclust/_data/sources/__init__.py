@@ -22,11 +22,13 @@ from xclust._arrays.libraries import (
     unpacked,
 )
 from xclust._data.layout import Layout
+from xclust._data.ranks.calls import Sharded, is_sharded, refusal
 from xclust._data.sources.checks import Reading, check_matrix_shape, check_not_nested
 from xclust._data.sources.chunks import empty_example, is_chunked, lay_out_chunks, open_chunks
 from xclust._data.sources.condensed import open_condensed
 from xclust._data.sources.files import is_path
 from xclust._data.sources.memory import are_batches, read_numbers
+from xclust._data.sources.sharded import lay_out_sharded, open_sharded
 from xclust._data.sources.source import Source, fits_whole
 from xclust._data.sources.sparse import check_scipy, check_width, not_distances
 from xclust._data.sources.streams import Stream, open_stream, stream
@@ -43,6 +45,10 @@ def open_source(X: Any, is_distances: bool = False, keeps_missing: bool = False)
     With `is_distances`, X is a precomputed matrix, or a vector from `pdist`. With `keeps_missing`, nulls and masked
     values arrive as NaN, for a caller who will refuse them outside the rows that are noise.
     """
+    if is_sharded(X):
+        if is_distances:
+            raise refusal("metric='precomputed'")
+        return open_sharded(X, lambda part: open_source(part, keeps_missing=keeps_missing))
     check_not_nested(X, "X")
     view = for_computing(X) if is_float_tensor_on_host(X) else X
     if _is_ready(view):
@@ -102,6 +108,8 @@ def _check_distances(X: Any) -> None:
 
 def layout_of(*vectors: Array) -> Layout:
     """The layout in which to bring vectors of one length together: that of the one which would cost most to move."""
+    if isinstance(vectors[0], Sharded):
+        return lay_out_sharded(vectors[0], layout_of(*(vector.part for vector in vectors)))
     vector = max(vectors, key=lambda v: (is_dask(v), on_gpu(v), not isinstance(v, np.ndarray)))
     if is_dask(vector):
         return lay_out_chunks(vector)

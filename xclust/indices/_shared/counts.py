@@ -6,6 +6,7 @@ from xclust._arrays.libraries import Array, namespace, on_its_device
 from xclust._arrays.ops import nonzero
 from xclust._data.labels import Labels
 from xclust._data.layout import Layout
+from xclust._data.ranks.calls import Sharded, group_of
 from xclust._data.shards import Shards
 from xclust._data.validation import as_numbers
 from xclust._data.weights import Weights, read_weights
@@ -34,6 +35,8 @@ def are_whole(sample_weight: Any) -> bool:
     """Whether no weight has a fraction. Weights that are not finite are refused elsewhere."""
     if sample_weight is None:
         return True
+    if isinstance(sample_weight, Sharded):
+        return all(group_of(sample_weight).share("the weights", lambda: are_whole(sample_weight.part)))
     given = as_numbers(sample_weight, "sample_weight", ndim=1)
     xp = namespace(given)
     with on_its_device(given):

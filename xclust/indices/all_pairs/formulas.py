@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from xclust._data.metrics import check_metric
+from xclust._data.ranks.calls import collective
 from xclust._engines.choice import Job
 from xclust._runtime.errors import UndefinedIndexError
 from xclust._runtime.progress import progress_bar
@@ -14,6 +15,7 @@ from xclust.indices.all_pairs._ranks import count_orders, extreme_gaps
 _JOB = Job(has_pairs=True)
 
 
+@collective
 def c_index_score(X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None) -> float:
     """How far the pairs within clusters are from being the closest pairs: from 0 to 1, and lower is better.
 
@@ -47,6 +49,7 @@ def c_index(clustering: Clustering, metric: str) -> float:
     return above_least / (above_least + below_greatest)
 
 
+@collective
 def gamma_score(X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None) -> float:
     """How often a distance within a cluster is less than one between clusters: from -1 to 1, and higher is better.
 
@@ -73,6 +76,7 @@ def gamma(clustering: Clustering, metric: str) -> float:
     return (concordant - discordant) / (concordant + discordant + unknown)
 
 
+@collective
 def point_biserial_score(
     X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -104,6 +108,7 @@ def point_biserial(clustering: Clustering, metric: str) -> float:
     return max(-1.0, min(correlation, 1.0))
 
 
+@collective
 def mcclain_rao_score(
     X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None, sample_weight: Any = None
 ) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 
 from xclust._data.arguments import check_count
 from xclust._data.metrics import check_metric
+from xclust._data.ranks.calls import refuse_sharded
 from xclust._engines.choice import Job
 from xclust._runtime.errors import UndefinedIndexError
 from xclust._runtime.progress import progress_bar
@@ -39,6 +40,7 @@ def connectivity_score(
     >>> xclust.connectivity_score([[0], [1], [3], [10], [11]], [0, 0, 0, 1, 1], n_neighbors=2)
     1.0
     """
+    refuse_sharded("connectivity_score", X, labels)
     metric = check_metric(metric)
     n_neighbors = check_count("n_neighbors", n_neighbors)
     with open_clustering(X, labels, metric, noise_label, Job(has_pairs=True)) as clustering:

@@ -8,6 +8,7 @@ import numpy as np
 from xclust._data.arguments import check_count
 from xclust._data.labels import encode_labels, read_labels
 from xclust._data.metrics import check_metric
+from xclust._data.ranks.calls import refuse_sharded
 from xclust._data.reading import read_rows
 from xclust._data.sources import open_source
 from xclust._engines.choice import Job
@@ -54,6 +55,7 @@ def disco_score(
     >>> round(xclust.disco_score(X, [0, 0, 0, 1, 1, 1, -1], min_points=2, noise_label=-1), 3)
     0.886
     """
+    refuse_sharded("disco_score", X, labels)
     metric = check_metric(metric)
     min_points = check_count("min_points", min_points)
     source = open_source(X, is_distances=metric == "precomputed")

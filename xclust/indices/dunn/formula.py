@@ -13,6 +13,7 @@ from xclust._arrays.libraries import Array, namespace
 from xclust._arrays.ops import arange, cast, reduce_runs
 from xclust._data.arguments import check_choice
 from xclust._data.metrics import CENTROID_METRICS, check_metric
+from xclust._data.ranks.calls import collective
 from xclust._engines.choice import Job
 from xclust._runtime.progress import progress_bar, steps
 from xclust.indices._shared.clustering import Clustering, open_clustering
@@ -35,6 +36,7 @@ _SPREADS: dict[str, Callable[[Members], float]] = {
 }
 
 
+@collective
 def dunn_score(
     X: Any,
     labels: Any,

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from xclust._data.arguments import check_choice, check_number
+from xclust._data.ranks.calls import collective
 from xclust.indices.external._contingency import Contingency
 from xclust.indices.external._shuffles import expected_mutual_info
 
@@ -19,6 +20,7 @@ _MEANS: dict[str, Callable[[float, float], float]] = {
 }
 
 
+@collective
 def mutual_info_score(
     labels_true: Any, labels_pred: Any, *, contingency: Any = None, noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -53,6 +55,7 @@ def mutual_info(table: Contingency) -> float:
     return table.entropies[2]
 
 
+@collective
 def normalized_mutual_info_score(
     labels_true: Any,
     labels_pred: Any,
@@ -84,6 +87,7 @@ def normalized_mutual_info(table: Contingency, *, average_method: str = "arithme
     return shared / mean(classes, clusters) if shared else 0.0
 
 
+@collective
 def adjusted_mutual_info_score(
     labels_true: Any,
     labels_pred: Any,
@@ -117,6 +121,7 @@ def adjusted_mutual_info(table: Contingency, *, average_method: str = "arithmeti
     return (shared - expected) / (mean(classes, clusters) - expected)
 
 
+@collective
 def variation_of_information_score(
     labels_true: Any, labels_pred: Any, *, noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -136,6 +141,7 @@ def variation_of_information(table: Contingency) -> float:
     return classes + clusters - 2 * shared
 
 
+@collective
 def homogeneity_score(
     labels_true: Any, labels_pred: Any, *, noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -155,6 +161,7 @@ def homogeneity(table: Contingency) -> float:
     return shared / classes if classes else 1.0
 
 
+@collective
 def completeness_score(
     labels_true: Any, labels_pred: Any, *, noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -174,6 +181,7 @@ def completeness(table: Contingency) -> float:
     return shared / clusters if clusters else 1.0
 
 
+@collective
 def v_measure_score(
     labels_true: Any, labels_pred: Any, *, beta: float = 1.0, noise_label: Any = None, sample_weight: Any = None
 ) -> float:

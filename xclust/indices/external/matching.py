@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from xclust._data.ranks.calls import collective
 from xclust.indices.external._assignment import heaviest_matching
 from xclust.indices.external._contingency import Contingency
 
 
+@collective
 def contingency_matrix(
     labels_true: Any,
     labels_pred: Any,
@@ -53,6 +55,7 @@ def contingency_matrix(
     return table.home.adopt(dense if eps is None else dense + eps)
 
 
+@collective
 def purity_score(labels_true: Any, labels_pred: Any, *, noise_label: Any = None, sample_weight: Any = None) -> float:
     """The share of rows in their cluster's commonest class, from 0 to 1. Higher is better; more clusters raise it.
 
@@ -71,6 +74,7 @@ def purity(table: Contingency) -> float:
     return 1.0 if table.is_match else min(float(commonest.sum() / table.n), 1.0)
 
 
+@collective
 def matched_accuracy_score(
     labels_true: Any, labels_pred: Any, *, noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -92,6 +96,7 @@ def matched_accuracy(table: Contingency) -> float:
     return min(float(table.counts[heaviest_matching(*table.positions, table.counts)].sum() / table.n), 1.0)
 
 
+@collective
 def match_labels(
     labels_true: Any, labels_pred: Any, *, noise_label: Any = None, sample_weight: Any = None
 ) -> dict[Any, Any]:

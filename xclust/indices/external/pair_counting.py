@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from xclust._arrays.libraries import Array
+from xclust._data.ranks.calls import collective
 from xclust.indices.external._contingency import Contingency
 
 
+@collective
 def rand_score(labels_true: Any, labels_pred: Any, *, noise_label: Any = None, sample_weight: Any = None) -> float:
     """The share of pairs of rows on which two labelings agree (Rand 1971), from 0 to 1. Higher is better.
 
@@ -39,6 +41,7 @@ def rand(table: Contingency) -> float:
     return (total + 2 * both - true - pred) / total if total else 1.0
 
 
+@collective
 def adjusted_rand_score(
     labels_true: Any, labels_pred: Any, *, noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -58,6 +61,7 @@ def adjusted_rand(table: Contingency) -> float:
     return 1.0 if table.is_match else 2 * (both * total - true * pred) / ((true + pred) * total - 2 * true * pred)
 
 
+@collective
 def fowlkes_mallows_score(
     labels_true: Any, labels_pred: Any, *, noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -77,6 +81,7 @@ def fowlkes_mallows(table: Contingency) -> float:
     return math.sqrt(both * both / (true * pred)) if both else 0.0
 
 
+@collective
 def pair_jaccard_score(
     labels_true: Any, labels_pred: Any, *, noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -96,6 +101,7 @@ def pair_jaccard(table: Contingency) -> float:
     return 1.0 if table.is_match else both / (true + pred - both)
 
 
+@collective
 def pair_confusion_matrix(
     labels_true: Any, labels_pred: Any, *, noise_label: Any = None, sample_weight: Any = None
 ) -> Array:

@@ -11,6 +11,7 @@ from xclust._arrays.libraries import Array, namespace
 from xclust._arrays.ops import cast, take
 from xclust._data.arguments import check_choice, check_flag
 from xclust._data.metrics import check_metric
+from xclust._data.ranks.calls import collective
 from xclust._data.shards import Shards
 from xclust._engines.choice import Job
 from xclust._runtime.progress import progress_bar
@@ -39,6 +40,7 @@ def _silhouette(
     return contrast(distances.own_sum / (total - xp.minimum(weights, 1.0)), distances.b, size)
 
 
+@collective
 def silhouette_samples(
     X: Any,
     labels: Any,

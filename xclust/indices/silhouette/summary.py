@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from xclust._arrays.libraries import to_host
-from xclust._data.arguments import check_choice, check_count, check_number, check_random_state
+from xclust._data.arguments import check_choice, check_count, check_number
 from xclust._data.metrics import check_metric
+from xclust._data.ranks.calls import collective
 from xclust._runtime.progress import progress_bar
 from xclust.indices._shared.clustering import Clustering, open_clustering
 from xclust.indices.silhouette._between import BETWEEN
@@ -18,6 +19,7 @@ from xclust.indices.silhouette_summary import Estimate
 AVERAGES = ("samples", "clusters", "best_cluster")
 
 
+@collective
 def silhouette_score(
     X: Any,
     labels: Any,
@@ -99,6 +101,7 @@ def cluster_silhouettes(clustering: Clustering, metric: str, between: str = "nea
     return known[metric]
 
 
+@collective
 def estimate_silhouette(
     X: Any,
     labels: Any,
@@ -162,7 +165,7 @@ def _estimate(
     random_state: Any,
 ) -> Estimate:
     sample_size = check_count("sample_size", sample_size)
-    rng = check_random_state(random_state)
+    rng = clustering.whole.generator(random_state)
     clustering.check_defined("The silhouette")
     if sample_size >= clustering.n or not silhouette_job(metric).has_pairs:
         exact = silhouette(clustering, metric=metric, between=between, average=average)
