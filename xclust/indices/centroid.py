@@ -11,6 +11,7 @@ from xclust._arrays.ops import arange, at_least, full, squared_norms, take
 from xclust._arrays.tiles import join, map_rows, slices, tile_bytes
 from xclust._data.arguments import check_number
 from xclust._data.metrics import CENTROID_METRICS, check_metric
+from xclust._data.ranks.calls import collective
 from xclust._engines.interface import Block
 from xclust._runtime.errors import UndefinedIndexError
 from xclust.indices._shared.clustering import Clustering, open_clustering
@@ -33,6 +34,7 @@ def ratio(numerator: float, denominator: float, index: str, cause: str) -> float
     raise UndefinedIndexError(f"{index} is 0 / 0, because {cause}.")
 
 
+@collective
 def wcss_score(
     X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -64,6 +66,7 @@ def wcss(clustering: Clustering) -> float:
     return clustering.wcss if clustering.n else 0.0
 
 
+@collective
 def calinski_harabasz_score(
     X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -93,6 +96,7 @@ def calinski_harabasz(clustering: Clustering) -> float:
     return ratio(between / (k - 1), clustering.wcss / (n - k), "Calinski-Harabasz", "all rows are equal")
 
 
+@collective
 def davies_bouldin_score(
     X: Any,
     labels: Any,
@@ -191,6 +195,7 @@ def _offset_lengths(block: Block, codes: Array, centroids: Array, p: float) -> A
     return map_rows(measure, len(block), 24 * block.n_features, codes)
 
 
+@collective
 def simplified_silhouette_score(
     X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -221,6 +226,7 @@ def simplified_silhouette(clustering: Clustering) -> float:
     return clustering.total(scores) / clustering.total_weight
 
 
+@collective
 def wemmert_gancarski_score(
     X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -251,6 +257,7 @@ def wemmert_gancarski(clustering: Clustering) -> float:
     return float(clustering.xp.sum(at_least(clustering.cluster_weights - sums, 0.0))) / clustering.total_weight
 
 
+@collective
 def xie_beni_score(
     X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None, sample_weight: Any = None
 ) -> float:
@@ -277,6 +284,7 @@ def xie_beni(clustering: Clustering) -> float:
     )
 
 
+@collective
 def pbm_score(
     X: Any, labels: Any, *, metric: str = "euclidean", noise_label: Any = None, sample_weight: Any = None
 ) -> float:
