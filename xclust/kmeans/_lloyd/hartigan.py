@@ -110,7 +110,7 @@ class HartiganPartition(Partition):
         return self.lists.map(Shortlists.row_labels)
 
     def refill(self) -> Self:
-        """An empty cluster costs nothing to join, so the rule itself refills it."""
+        """A far row has no empty cluster on its list. Breaths drop those, and `refill_last` takes what is left."""
         return self
 
     def has_converged(self) -> bool:
@@ -128,13 +128,16 @@ class HartiganPartition(Partition):
         return replace(self, centers=centers, sums=sums, lists=lists, gain=gain / error if error else 0.0)
 
     def _masses(self) -> Array:
-        """How hard each centre is to pull: its cluster's weight, or for unit rows the length of their sum."""
+        """How hard each centre is to pull: its cluster's weight, or for unit rows the length of their sum.
+
+        An empty cluster counts as one row. If it cost nothing to join, rows from all around would join it at once.
+        """
         rows = self.rows
-        weights = self.sums[:, -1]
-        if not rows.is_unit:
-            return weights
-        sums = self.sums[:, :-1] if rows.origin is None else self.sums[:, :-1] + weights[:, None] * rows.origin
-        return rows.xp.sqrt(squared_norms(sums))
+        masses = self.sums[:, -1]
+        if rows.is_unit:
+            sums = self.sums[:, :-1] if rows.origin is None else self.sums[:, :-1] + masses[:, None] * rows.origin
+            masses = rows.xp.sqrt(squared_norms(sums))
+        return rows.xp.where(masses < empty_weight(rows), rows.weights.total / rows.weights.n_positive, masses)
 
     def labels_for(self, centers: Centers) -> Shards:
         return self.rows.blocks.map(nearest_labels, centers, self.rows.n_problems)
