@@ -6,6 +6,9 @@ import numpy as np
 
 from xclust._arrays.axes import principal_axes
 from xclust._arrays.libraries import memory_budget
+from xclust._engines.choice import Job, choose_engine
+from xclust._engines.interface import Block
+from xclust.indices.density._neighbors import Space
 from xclust._runtime.lazy import lazy
 
 N_NEIGHBORS = 10  # chance leaves no gap this wide in even a thin ring
@@ -19,8 +22,8 @@ _VALUE_BYTES = 56  # the points, and their distances to centroids, are held in u
 _LEAST_POINTS = 512  # however wide the rows or small the memory budget
 _LEAST_AXES = 64  # principal axes to keep
 _AXIS_STEPS = 3  # iterations towards them
-_TREE_COLUMNS = 8  # up to which a k-d tree finds neighbours, so that more points are affordable
-_TILE = 1 << 19  # distances held at once
+_NARROW_COLUMNS = 8  # up to which neighbours are cheap to find, so that more points are affordable
+_CENTERING_POINTS = 101  # whose median lies amid the others
 _FEW_STEPS = 3  # a column with fewer between its values holds categories, if another is continuous
 _MANY_STEPS = 11  # and one with so many never does
 _COARSE = 4  # a step, in standard deviations of the widest other column
@@ -56,7 +59,7 @@ class Points:
         order = rng.permutation(len(positions))
         positions, weights = positions[order], weights[order]
 
-        origin = np.median(rows[positions[:101]], axis=0)
+        origin = np.median(rows[positions[:_CENTERING_POINTS]], axis=0)
         rows = rows[positions] - origin
         rows[:, steps > 0] += steps[steps > 0] * rng.uniform(-0.5, 0.5, (len(rows), np.count_nonzero(steps)))
         X = _on_leading_axes(rows, max(_LEAST_AXES, 2 * k), rng)
@@ -74,7 +77,7 @@ class Points:
 
 def sample_size(n_features: int, k: int) -> int:
     """The rows to draw for judging up to k clusters."""
-    wanted = _MANY_POINTS if n_features <= _TREE_COLUMNS else CLUSTER_POINTS * k
+    wanted = _MANY_POINTS if n_features <= _NARROW_COLUMNS else CLUSTER_POINTS * k
     n_values = memory_budget(np.empty(0)) // _VALUE_BYTES
     affordable = min(_MOST_VALUES // n_features, n_values // max(n_features, 2 * k, MOST_IDLE_PROBE))
     return min(max(wanted, _FEW_POINTS), _MANY_POINTS, max(affordable, _LEAST_POINTS))
@@ -82,20 +85,15 @@ def sample_size(n_features: int, k: int) -> int:
 
 def nearest(queries: np.ndarray, X: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     """For each query, the distances to the n nearest rows of X and their numbers, nearest first."""
-    from scipy.spatial import KDTree
-
-    if X.shape[1] <= _TREE_COLUMNS:
-        distances, numbers = KDTree(X).query(queries, range(1, n + 1))
-        return distances, numbers
-    found = []
-    halves = np.vecdot(X, X) / 2
-    for tile in np.array_split(queries, 1 + len(queries) * len(X) // _TILE):
-        scores = halves - tile @ X.T
-        numbers = np.argpartition(scores, n - 1, axis=1)[:, :n]
-        numbers = np.take_along_axis(numbers, np.take_along_axis(scores, numbers, axis=1).argsort(axis=1), axis=1)
-        squares = 2 * np.take_along_axis(scores, numbers, axis=1) + np.vecdot(tile, tile)[:, None]
-        found.append((np.sqrt(np.maximum(squares, 0)), numbers))
-    return np.vstack([part[0] for part in found]), np.vstack([part[1] for part in found])
+    both = np.vstack([X, queries])
+    both -= np.median(X[:_CENTERING_POINTS], axis=0)  # the engine's products are sharpest near zero
+    engine = choose_engine(X, len(queries), X.shape[1], Job(n_centers=len(X), n_ranked=n))
+    space = Space(Block.of_points(engine, both), "sqeuclidean", 0.0)
+    is_query = np.arange(len(both)) >= len(X)
+    order = space.order[is_query[space.order]]
+    found = space.nearest(order, n, is_query.astype(np.int64), np.zeros(len(both)))
+    back = np.argsort(order)
+    return np.sqrt(found.distances[back]), found.rows[back]
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
