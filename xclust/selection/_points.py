@@ -8,8 +8,8 @@ from xclust._arrays.axes import principal_axes
 from xclust._arrays.libraries import memory_budget
 from xclust._engines.choice import Job, choose_engine
 from xclust._engines.interface import Block
-from xclust.indices.density._neighbors import Space
 from xclust._runtime.lazy import lazy
+from xclust.indices.density._neighbors import Space
 
 N_NEIGHBORS = 10  # chance leaves no gap this wide in even a thin ring
 FEWEST_POINTS = 12  # that can tell groups from chance

@@ -11,6 +11,7 @@ from xclust._arrays.libraries import Array, from_host, memory_budget, to_host
 from xclust._arrays.ops import as_float64
 from xclust._arrays.tiles import join, tile_bytes
 from xclust._data.metrics import UNIT_METRICS
+from xclust._data.sampling import spread_points
 from xclust._data.shards import Shards
 from xclust._engines.distance_table import distance_table
 from xclust._engines.interface import Block
@@ -153,12 +154,12 @@ class AllPairs:
 
 
 @dataclass
-class _Known:
+class _KnownPairs:
     pairs: dict[str, AllPairs] = field(default_factory=dict)  # by metric
 
 
 def all_pairs(clustering: Clustering, metric: str) -> AllPairs:
-    known = clustering.memo[_Known].pairs
+    known = clustering.memo[_KnownPairs].pairs
     if metric not in known:
         known[metric] = AllPairs(clustering, metric)
     return known[metric]
@@ -170,7 +171,8 @@ def _sample(block: Block, metric: str) -> tuple[np.ndarray, Array | None]:
     Unlike a mean, it leaves whole numbers whole, so that products are exact and equal distances stay equal.
     """
     count = min(len(block), _SAMPLED_ROWS, max(2, tile_bytes(block.data) // (8 * block.n_features)))
-    index = np.random.default_rng(0).choice(len(block), count, replace=False)
+    index = np.unique((len(block) * spread_points(count, np.random.default_rng(0))).astype(np.int64))
+    count = len(index)
     few = replace(block.subset(from_host(index, block.norms)), dtype=block.xp.float64)
     rows = slice(0, count)
     table = to_host(distance_table(few, rows, few, rows, metric))

@@ -100,7 +100,7 @@ class Space:
 
 
 @dataclass
-class _Known:
+class _KnownSpaces:
     spaces: dict[str, Shards] = field(default_factory=dict)
 
 
@@ -111,7 +111,7 @@ def search_metric(metric: str) -> str:
 
 def space_of(clustering: Clustering, metric: str, index: str) -> Shards:
     """A single shard, with the `Space` of the clustering's rows."""
-    spaces = clustering.rows.findings[_Known].spaces
+    spaces = clustering.rows.findings[_KnownSpaces].spaces
     metric = search_metric(metric)
     if metric not in spaces:
         spaces[metric] = as_one_block(clustering, index).map(Space, metric, clustering.noise_floor)

@@ -95,13 +95,13 @@ def _check_defined(clustering: Clustering, noise: int | None, min_points: int) -
 
 
 @dataclass
-class _Known:
+class _KnownDensities:
     densities: dict[tuple[str, int], tuple[np.ndarray, Dendrogram]] = field(default_factory=dict)
 
 
 def _density(clustering: Clustering, metric: str, min_points: int) -> tuple[np.ndarray, Dendrogram]:
     """The core distances and the dendrogram, which all labelings of these rows share."""
-    known = clustering.rows.findings[_Known].densities
+    known = clustering.rows.findings[_KnownDensities].densities
     if (metric, min_points) not in known:
         known[metric, min_points] = space_of(clustering, metric, "DISCO").map(_build, metric, min_points).only()
     return known[metric, min_points]

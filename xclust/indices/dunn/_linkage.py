@@ -25,7 +25,7 @@ from xclust._engines.groups import Pairs
 from xclust._engines.interface import Block, Engine
 from xclust.indices._shared.clustering import Clustering
 from xclust.indices._shared.members import ClusterBatch, Members, Queries, clusters_at_once
-from xclust.indices.dunn._search import BOUND_BYTES, Candidates, least
+from xclust.indices.dunn._search import BOUND_BYTES, BoundedPairs, least
 
 _FIRST_ROWS = 64  # of each block, with the least leads, which give a first distance to beat
 
@@ -74,7 +74,7 @@ def _gap_ceilings(engine: Engine, some: Array, centroids: Array) -> Array:
 
 def _near_planes(
     block: Block, codes: Array, residuals: Array, is_own: Array, centroids: Array, all_centroids: Array
-) -> Candidates:
+) -> BoundedPairs:
     """Twice a row's distance to a plane is (|x - other centroid|^2 - |x - own centroid|^2) / the centroids' gap."""
     xp = block.xp
     if len(block) < all_centroids.shape[0]:  # only the rows' own are needed
@@ -88,7 +88,7 @@ def _near_planes(
         return xp.where(is_own[:, tile], math.inf, margins)
 
     row_bytes = 16 * centroids.shape[0] + 2 * block.n_features
-    return Candidates(map_rows(twice_margins, len(block), row_bytes, gaps, axis=1, threaded=True))
+    return BoundedPairs(map_rows(twice_margins, len(block), row_bytes, gaps, axis=1, threaded=True))
 
 
 def least_linkage(members: Members, how: Reduction) -> float:
@@ -110,7 +110,7 @@ def least_linkage(members: Members, how: Reduction) -> float:
         squares = distances(batch.centroids, clustering.centroids) ** 2
         if how == "max":
             squares += clustering.variances[batch.clusters][:, None] + clustering.variances
-        return Local([Candidates(xp.where(numbers[batch.clusters][:, None] < numbers, xp.sqrt(squares), math.inf))])
+        return Local([BoundedPairs(xp.where(numbers[batch.clusters][:, None] < numbers, xp.sqrt(squares), math.inf))])
 
     def by_link(values: Array, pairs: Pairs, its_codes: Array, its_weights: Array | None, n_links: int) -> Array:
         links = pairs.groups * k + take(its_codes, pairs.rows)
@@ -136,8 +136,8 @@ def greatest_diameter(members: Members) -> float:
     """Two rows are no farther apart than their distances to the centroid add up to. `least` gets them negated."""
     clustering = members.clustering
 
-    def minus_reach(pairs: Pairs, residuals: Array, radii: Array) -> Candidates:
-        return Candidates(-(namespace(radii).sqrt(take(residuals, pairs.rows)) + take(radii, pairs.groups)), pairs)
+    def minus_reach(pairs: Pairs, residuals: Array, radii: Array) -> BoundedPairs:
+        return BoundedPairs(-(namespace(radii).sqrt(take(residuals, pairs.rows)) + take(radii, pairs.groups)), pairs)
 
     def candidates(batch: ClusterBatch) -> Shards:
         return batch.own_pairs().map(minus_reach, clustering.residuals, clustering.radii[batch.clusters])

@@ -19,7 +19,7 @@ _NEGLIGIBLE_ERROR = 1e-9  # relative: extremes this good need no second measurem
 BOUND_BYTES = 64  # for a cell of the table of bounds, and for the pair that may be listed from it
 
 
-class Candidates(NamedTuple):
+class BoundedPairs(NamedTuple):
     """Lower bounds for listed pairs, or for all cells of a table over (cluster, row). Infinity leaves one out."""
 
     bounds: Array
@@ -57,10 +57,10 @@ def least(
             if best == 0 or not lowest < best:
                 return
             if share == 0:
-                pairs, count = listed.scan(Candidates.between, lowest, lowest, _FIRST_PAIRS)
+                pairs, count = listed.scan(BoundedPairs.between, lowest, lowest, _FIRST_PAIRS)
             else:
                 limit = best if share == 1 else lowest + share * (best - lowest)
-                pairs, count = listed.scan(Candidates.between, done, limit, None)
+                pairs, count = listed.scan(BoundedPairs.between, done, limit, None)
                 done = max(done, limit)
             if count:
                 visit(pairs)
@@ -90,9 +90,9 @@ def _smallest(values: Array) -> float:
     return float(namespace(values).min(values)) if math.prod(values.shape) else math.inf
 
 
-def _less_rounding(pairs: Pairs, values: Array, radii: Array, error: float) -> Candidates:
+def _less_rounding(pairs: Pairs, values: Array, radii: Array, error: float) -> BoundedPairs:
     """Lower bounds on the true values. A row at distance D from a member has |x - centroid|^2 <= 2 D^2 + 2 radius^2."""
     xp = namespace(values)
     spread = 3 * error * take(radii, pairs.groups) ** 2
     nearer = xp.sqrt(at_least((1 - 2 * error) * values**2 - spread, 0.0))
-    return Candidates(xp.where(values < 0, -xp.sqrt((1 + 2 * error) * values**2 + spread), nearer), pairs)
+    return BoundedPairs(xp.where(values < 0, -xp.sqrt((1 + 2 * error) * values**2 + spread), nearer), pairs)
