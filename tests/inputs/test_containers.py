@@ -290,7 +290,7 @@ def test_sparse_rows_keep_to_the_budget():
 def test_sparse_matrices_that_are_refused():
     wide, graph = sparse.eye_array(36, 4097), sparse.eye_array(5000)
     for X in (wide, xclust.stream(wide)):
-        check_error(X, LABELS, "TruncatedSVD", TypeError, SOME)
+        check_error(X, LABELS, "TruncatedSVD", TypeError, SOME, metric="correlation")
     for X in (graph, xclust.stream(graph), [graph]):
         check_error(X, LABELS, "neighbour graph", TypeError, ["silhouette"], metric="precomputed")
 

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -295,6 +296,11 @@ def from_host(values: Any, like: Array) -> Array:
     if getattr(like, "is_cuda", False):  # a private copy, which the driver stages without waiting for queued work
         return sys.modules["torch"].from_numpy(np.array(values, order="C", ndmin=1)).to(like.device, non_blocking=True)
     return namespace(like).asarray(np.ascontiguousarray(values), device=like.device)
+
+
+def host_memory() -> int:
+    """The bytes of physical memory, or no limit on Windows, where an allocation that is too large fails at once."""
+    return sys.maxsize if sys.platform == "win32" else os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def memory_budget(like: Array) -> int:

@@ -72,7 +72,7 @@ def encode_labels(raw: RawLabels, layout: Layout, name: str = "labels") -> Label
     values = distinct.astype(kind) if raw.names is None else raw.names[distinct]
     if kind is np.float64:
         values[distinct == _MISSING] = math.nan
-    codes = parts.map(_encode, distinct)
+    codes = parts.map(positions_in, distinct)
     if kind is np.uint64 and (wrapped := int(np.count_nonzero(distinct < 0))):  # as int64, the largest came first
         codes = codes.map(lambda part: (part - wrapped) % len(distinct))
         values = np.roll(values, -wrapped)
@@ -132,7 +132,8 @@ def _tally(
     return labels, [(*count_distinct(labels), kind)]
 
 
-def _encode(labels: Array, distinct: np.ndarray) -> Array:
+def positions_in(labels: Array, distinct: np.ndarray) -> Array:
+    """The position of each integer among the ascending `distinct` ones."""
     if not len(distinct) or (distinct[0] == 0 and distinct[-1] == len(distinct) - 1):
         return labels
     low = int(distinct[0])

@@ -37,9 +37,15 @@ def open_rows(
 
     `for_nearest` says that every row's nearest centre will be asked for, so that the same pass can prepare for that.
     """
-    source = open_source(X, is_distances=metric == "precomputed", keeps_missing=sample_weight is not None)
+    source = open_for(X, metric, job, keeps_missing=sample_weight is not None)
     with source.layout.place.active():
         yield read_weighted(source, metric, job, sample_weight, for_nearest=for_nearest)
+
+
+def open_for(X: Any, metric: str, job: Job = ONE_PASS, *, keeps_missing: bool = False) -> Source:
+    """`open_source` as the metric and the job need it."""
+    keeps_sparse = metric != "correlation" and not job.needs_dense_rows
+    return open_source(X, metric == "precomputed", keeps_missing, keeps_sparse)
 
 
 def read_weighted(source: Source, metric: str, job: Job, sample_weight: Any, *, for_nearest: bool = False) -> Rows:
@@ -53,12 +59,15 @@ def read_weighted(source: Source, metric: str, job: Job, sample_weight: Any, *, 
 
 
 def absent_rows(block: Block, metric: str) -> Block:
-    """The rows of its data that a block leaves out, less those that cannot be placed, such as rows with NaN."""
-    data, xp = block.data, block.xp
-    is_absent = put(full(data.shape[0], True, block.norms, xp.bool), block.picks, block.picks < 0)
+    """The `placeable_rows` among all those of its data that a block leaves out."""
+    is_absent = put(full(block.data.shape[0], True, block.norms, block.xp.bool), block.picks, block.norms < 0)
+    return placeable_rows(block, nonzero(is_absent), metric)
+
+
+def placeable_rows(block: Block, picks: Array, metric: str) -> Block:
+    """Other rows of a block's data, in its coordinates, less those that have no place, such as rows with NaN."""
     origin = None if block.origin is None else Origin(block.origin, float(squared_norms(block.origin)))
-    reader = Reader(block.engine, metric, is_low_precision=False, for_nearest=False)
-    return reader.read_valid(data, nonzero(is_absent), origin)
+    return Reader(block.engine, metric, is_low_precision=False, for_nearest=False).read_valid(block.data, picks, origin)
 
 
 def read_rows(
@@ -95,11 +104,12 @@ class Reader:
     metric: str
     is_low_precision: bool
     for_nearest: bool
+    is_sparse: bool = False
 
     @classmethod
     def of(cls, source: Source, metric: str, job: Job, for_nearest: bool) -> "Reader":
-        engine = choose_engine(source.like, sum(source.lengths), source.n_features, job)
-        return cls(engine, row_metric(metric), source.is_low_precision, for_nearest)
+        engine = choose_engine(source.like, sum(source.lengths), source.n_features, job, source.is_sparse)
+        return cls(engine, row_metric(metric), source.is_low_precision, for_nearest, source.is_sparse)
 
     @property
     def is_unit(self) -> bool:
@@ -109,7 +119,7 @@ class Reader:
         """The rows, around an origin that is chosen from a sample of them."""
         layout = source.layout if kept is None else replace(source.layout, lengths=lengths_of(kept))
         starts = source.layout.starts
-        if not layout.n_rows or self.metric == "precomputed":
+        if not layout.n_rows or self.metric == "precomputed" or self.is_sparse:
             origin = None
             measured = source.arrays.scan(self._measure, kept, starts, None)
         elif len(source.arrays) == 1 and layout.n_rows * source.n_features <= self.engine.thresholds.direct_values:
@@ -140,6 +150,8 @@ class Reader:
 
     def origin_of(self, points: Array, moments: np.ndarray | None = None) -> Origin | None:
         """The origin for rows that lie around these points, if they need one."""
+        if self.is_sparse:  # which it would fill
+            return None
         moments = to_host(join(offset_moments(points))) if moments is None else moments
         thresholds = self.engine.thresholds
         ratio = thresholds.offset_ratio if self.is_low_precision else thresholds.float64_offset_ratio
@@ -197,6 +209,8 @@ class Reader:
             n_features=source.n_features,
             result_dtype=xp.float32 if self.is_low_precision else xp.float64,
             origin=None if origin is None else origin.point,
+            row_entries=source.n_features if source.n_entries is None else source.n_entries / source.layout.n_rows,
+            is_sparse=source.is_sparse,
         )
 
     def _stored_block(self, data: Array, picks: Array | None, origin: Origin | None = None) -> Block:
@@ -259,7 +273,7 @@ class Reader:
         if not largest < LONGEST**2:
             raise _bad_value(data, _stored_row(block, nonzero(~(squares < LONGEST**2))[0]), start)
         if not self.is_unit:
-            if largest == 0 and data.dtype == xp.float64 and 0 < max(xp.max(data), -xp.min(data)) < 1 / LONGEST:
+            if largest == 0 and data.dtype == xp.float64 and 0 < _largest_value(block) < 1 / LONGEST:
                 largest = math.ulp(0)  # every square underflowed
             return _Measures(squares, None, None, block.findings, block.copies), [largest]
 
@@ -294,6 +308,12 @@ def _check_digits(block: Block) -> None:
         origin = to_host(block.origin) if block.has_long_integers else np.zeros(block.n_features)
         for position, column in enumerate(to_host(block.stored(slice(0, len(block)))).T):
             check_digits(column, Reading("X").in_column(position), int(origin[position]))
+
+
+def _largest_value(block: Block) -> float:
+    if block.is_sparse:
+        return float(np.abs(block.data.csr.data).max(initial=0))
+    return float(max(block.xp.max(block.data), -block.xp.min(block.data)))
 
 
 def _stored_row(block: Block, row: Array) -> int:

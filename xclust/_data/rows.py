@@ -6,6 +6,7 @@ from typing import Any
 
 from xclust._arrays.libraries import Array, Place, namespace
 from xclust._arrays.ops import take
+from xclust._arrays.sparse import Columns
 from xclust._data.layout import Layout
 from xclust._data.metrics import UNIT_METRICS
 from xclust._data.shards import Local, Shards
@@ -28,6 +29,9 @@ class Rows:
     n_features: int
     result_dtype: Any  # of centres and per-row results
     origin: Array | None
+    row_entries: float  # how many values a row stores on average, which is `n_features` unless they are sparse
+    is_sparse: bool
+    columns: Columns | None = None  # if sparse rows were narrowed to those in use, which `n_features` then counts
     whole: Layout | None = None  # of all rows of X, if those of weight 0 were left out
     n_problems: int = 1  # the rows come in so many equal runs, each to be clustered on its own
     findings: Memo = field(default_factory=Memo, init=False)  # what algorithms have learnt about these rows
@@ -36,8 +40,19 @@ class Rows:
     def of_block(cls, block: Block, metric: str, weights: Array | None = None) -> "Rows":
         layout = Layout((len(block),), block.norms, Place.of(block.norms))
         counts = Weights.ones(len(block)) if weights is None else Weights.of(Local([weights]), layout)
-        shards = Local([block]), Local([block.norms])
-        return cls(*shards, counts, layout, block.engine, metric, block.n_features, block.dtype, block.origin)
+        return cls(
+            blocks=Local([block]),
+            norms=Local([block.norms]),
+            weights=counts,
+            layout=layout,
+            engine=block.engine,
+            metric=metric,
+            n_features=block.n_features,
+            result_dtype=block.dtype,
+            origin=block.origin,
+            row_entries=block.row_entries,
+            is_sparse=block.is_sparse,
+        )
 
     def __len__(self) -> int:
         return self.layout.n_rows
@@ -50,6 +65,11 @@ class Rows:
     def like(self) -> Array:
         """An array on the device where small results, such as centres, are kept."""
         return self.layout.like
+
+    @property
+    def full_width(self) -> int:
+        """The number of columns of X, in use or not."""
+        return self.n_features if self.columns is None else self.columns.width
 
     @property
     def is_unit(self) -> bool:

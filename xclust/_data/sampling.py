@@ -14,6 +14,7 @@ import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, namespace, to_host
 from xclust._arrays.ops import as_float64, cast, count_labels, reduce_by_label, reduce_runs, take
+from xclust._arrays.sparse import Centered, join_rows
 from xclust._arrays.tiles import join
 from xclust._data.rows import Rows
 from xclust._data.shards import Local, Shards
@@ -44,6 +45,16 @@ def sample_by(rows: Rows, odds: Shards, size: int, rng: np.random.Generator) -> 
     return its_blocks.map(_pick, its_odds, its_weights, points, float(held.sum() / size)).pool(_combine, rows.metric)
 
 
+def as_matrix(blocks: list[Block]) -> Array:
+    """The rows of small blocks in float64, to be projected. Sparse ones come as `Centered`, and so stay sparse."""
+    if not blocks[0].is_sparse:
+        return join([block.read_all() for block in blocks])
+    csr = join_rows([block.compact().data for block in blocks]).csr
+    if blocks[0].scale is not None:
+        csr = csr.multiply(join([block.scale for block in blocks])[:, None]).tocsr()
+    return Centered.of(csr)
+
+
 def spread_points(shape: int | tuple[int, int], rng: np.random.Generator) -> np.ndarray:
     """Along the last axis, a random point in each of so many equal slices of [0, 1)."""
     jitter = rng.random(shape)
@@ -59,7 +70,7 @@ def draw(odds: Array, points: np.ndarray) -> Array:
 
 
 class Drawn(NamedTuple):
-    index: Shards  # in each block, the positions of its draws
+    positions: Shards  # of the draws in each block
     order: np.ndarray  # the number of each draw, block after block
 
 
@@ -79,13 +90,13 @@ def draw_distinct(strata: Shards, sizes: np.ndarray, counts: np.ndarray, rng: np
     """The positions in each block of `counts[s]` different rows of every stratum s, which has `sizes[s]` rows."""
     lines, slots = _slices(counts)
     first, stop = ((slots + end) * sizes[lines] // counts[lines] for end in (0, 1))  # slices of whole rows
-    return draw_in_strata(strata, len(sizes), None, lines, (rng.integers(first, stop) + 0.5) / sizes[lines]).index
+    return draw_in_strata(strata, len(sizes), None, lines, (rng.integers(first, stop) + 0.5) / sizes[lines]).positions
 
 
 def draw_by_odds(strata: Shards, odds: Shards, counts: np.ndarray, rng: np.random.Generator) -> Shards:
     """The positions in each block of `counts[s]` draws from every stratum s. A row may be drawn several times."""
     lines, slots = _slices(counts)
-    return draw_in_strata(strata, len(counts), odds, lines, (slots + rng.random(len(slots))) / counts[lines]).index
+    return draw_in_strata(strata, len(counts), odds, lines, (slots + rng.random(len(slots))) / counts[lines]).positions
 
 
 def stratum_totals(strata: Array, values: Array | None, n_strata: int) -> np.ndarray:
@@ -138,7 +149,7 @@ def _rows_at(strata: Array, n_strata: int, odds: Array | None, draws: tuple[np.n
 
 def _pick(block: Block, odds: Array, weights: Array | None, points: np.ndarray, share: float) -> tuple[Block, Array]:
     index = draw(odds, points)
-    drawn = replace(block.subset(index), data=block.stored(index), picks=None)
+    drawn = block.subset(index).compact()
     return drawn, weigh(share / take(odds, index), None if weights is None else take(weights, index))
 
 
@@ -151,6 +162,6 @@ def _combine(pieces: list[tuple[Block, Array | None]], metric: str) -> Rows:
             for name in ("row_means", "scale", "norms")
             if getattr(block, name) is not None
         }
-        data = join([piece.stored(slice(0, len(piece))) for piece in blocks])
+        data = join_rows([piece.compact().data for piece in blocks])
         block = replace(block, data=data, picks=None, share=1.0, findings=Memo(), **vectors)
     return Rows.of_block(block, metric, None if weights[0] is None else join(weights))

@@ -14,13 +14,23 @@ import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
 from xclust._arrays.libraries import Array, as_tensor, on_gpu, runnable, to_host
-from xclust._engines import cpu
+from xclust._engines import cpu, sparse
 from xclust._engines.cuda import support
 from xclust._engines.fallback import warn_once
 from xclust._engines.interface import Block, Engine
 from xclust._engines.memo import Memo
 from xclust._engines.portable import PortableEngine
-from xclust._engines.thresholds import CPU, CPU_WIDE, CUDA, CUDA_ALWAYS, CUPY, GPU, HOST, repays_cpu_kernels
+from xclust._engines.thresholds import (
+    CPU,
+    CPU_WIDE,
+    CUDA,
+    CUDA_ALWAYS,
+    CUPY,
+    GPU,
+    HOST,
+    repays_cpu_kernels,
+    repays_sparse_kernels,
+)
 from xclust._runtime.config import get_config
 
 _log = logging.getLogger("xclust")
@@ -32,10 +42,15 @@ class Job(NamedTuple):
     n_centers: int = 0  # how many it will be measured against, over all passes
     has_pairs: bool = False  # whether it will be measured against the other rows
     n_ranked: int = 0  # how many of its nearest centres will be listed in order
+    needs_dense_rows: bool = False  # since it will be ranked among pairs or neighbours
 
 
-def choose_engine(like: Array, n_rows: int, n_features: int, job: Job) -> Engine:
+def choose_engine(like: Array, n_rows: int, n_features: int, job: Job, is_sparse: bool = False) -> Engine:
     """The engine for rows that are computed beside `like`, an array from `for_computing`."""
+    if is_sparse:
+        engine = sparse.open_engine(bool(get_config().fused_kernels))
+        _log.debug("The %s engine takes %d sparse rows of %d columns.", engine.name, n_rows, n_features)
+        return engine
     engine, reason = _choose(like, n_rows, n_features, job)
     _log.debug("The %s engine takes %d rows of %d columns: %s.", engine.name, n_rows, n_features, reason)
     return engine if _shortcuts.get() else replace(engine, thresholds=engine.thresholds.without_shortcuts())
@@ -69,6 +84,12 @@ def _choose(like: Array, n_rows: int, n_features: int, job: Job) -> tuple[Engine
     if setting == "always":
         raise RuntimeError(f"fused_kernels is 'always', but {obstacle}.")
     return portable, obstacle
+
+
+def prefers_sparse(n_rows: int, n_features: int, n_entries: int) -> bool:
+    """Whether sparse rows that could be made dense had better stay as they are."""
+    setting = get_config().fused_kernels
+    return setting == "always" or (bool(setting) and repays_sparse_kernels(n_rows, n_features, n_entries))
 
 
 def for_computing(array: Array) -> Array:

@@ -21,6 +21,7 @@ from xclust._arrays.ops import (
     take,
 )
 from xclust._arrays.rounding import FLOAT32_SQUARES
+from xclust._arrays.sparse import SparseRows, take_rows
 from xclust._arrays.tiles import map_rows
 from xclust._engines.boxes import Neighbors, Search
 from xclust._engines.groups import Groups, Pairs
@@ -39,7 +40,7 @@ class Block:
     """
 
     engine: "Engine"
-    data: Array  # a matrix of any real type, with contiguous rows
+    data: Array  # a matrix of any real type, with contiguous rows; or `SparseRows`, which have no means or origin
     dtype: Any  # float32 or float64: the least precision in which to compute
     picks: Array | None = None  # (n_rows,): the rows of `data` that belong to the block, if not all
     row_means: Array | None = None  # (n_rows,) float64, under the correlation metric
@@ -64,7 +65,7 @@ class Block:
         return int((self.data if self.picks is None else self.picks).shape[0])
 
     def __sizeof__(self) -> int:
-        return len(self) * self.n_features * 4  # tells Dask to bring work to the rows
+        return int(len(self) * self.row_entries * 4)  # tells Dask to bring work to the rows
 
     @property
     def xp(self) -> Any:
@@ -73,6 +74,15 @@ class Block:
     @property
     def n_features(self) -> int:
         return int(self.data.shape[1])
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.data, SparseRows)
+
+    @property
+    def row_entries(self) -> float:
+        """How many values a row stores, on average."""
+        return self.data.csr.nnz / max(self.data.shape[0], 1) if self.is_sparse else self.n_features
 
     @property
     def itemsize(self) -> int:
@@ -90,6 +100,10 @@ class Block:
 
     def stored(self, index: Array | slice) -> Array:
         return take(self.data, index if self.picks is None else take(self.picks, index))
+
+    def compact(self) -> "Block":
+        """The block with a copy of its own rows alone, fit to be sent elsewhere."""
+        return self if self.picks is None else replace(self, data=take_rows(self.data, self.picks), picks=None)
 
     def read(self, index: Array | slice, dtype: Any = None, center: Array | None = None) -> Array:
         """The rows at `index`, less `center`, each to within a rounding or two of its own length.
@@ -123,6 +137,8 @@ class Block:
 
     def representable(self, centers: Array) -> Array:
         """Points next to `centers` that can be subtracted from the stored values in one rounding."""
+        if self.is_sparse:  # which any other point would fill
+            return self.xp.zeros(centers.shape)
         if self.scale is not None or self.itemsize == 8:
             return centers
         origin = 0.0 if self.origin is None else self.origin
@@ -130,6 +146,9 @@ class Block:
 
     def offsets(self, index: Array, centers: Array, owners: Array) -> tuple[Array, Array]:
         """The rows at `index` less their owners' `representable` centres, and their norms, in the block's type."""
+        if self.is_sparse:
+            members = self.subset(index).compact()
+            return members.data, members.norms
 
         def by_tiles(function: Callable[[slice], Array]) -> Array:
             return map_rows(function, index.shape[0], 16 * self.n_features, index, threaded=True)

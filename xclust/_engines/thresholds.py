@@ -147,6 +147,23 @@ CUDA_ALWAYS = CudaThresholds(table_rows=0, manhattan_table_rows=0)  # a table of
 CPU = CpuThresholds()
 # From `byte_columns` on. In 8 bits even a small offset makes for half as many rechecks again.
 CPU_WIDE = CpuThresholds(pruning_centers=96, offset_ratio=1 / 16, float64_offset_ratio=1 / 16)
+# No table, bound or search for repeats reads sparse rows, and a centre's shift says little about them.
+SPARSE = Thresholds(
+    pruning_work=math.inf,
+    table_rows=0,
+    manhattan_table_rows=0,
+    silhouette_pruning_work=math.inf,
+    repeats_work=math.inf,
+    pair_overhead=0,
+    sorting_cost=math.inf,
+    across_groups_rows=0,
+)
+
+
+def repays_sparse_kernels(n_rows: int, n_features: int, n_entries: int) -> bool:
+    """Whether sparse rows are quicker as they are than made dense, and are enough to repay loading more kernels."""
+    entry_cost = 16  # in columns of a dense row
+    return n_rows * n_features >= max(2**20, entry_cost * n_entries)
 
 
 def repays_cpu_kernels(n_rows: int, n_features: int, n_distances: int, n_ranked: int) -> bool:

@@ -26,6 +26,7 @@ from xclust.indices._shared.clustering import Clustering, open_labelled
 from xclust.indices._shared.counts import are_whole, counted_rows, weights_beside
 from xclust.indices._shared.matrix import check_matrix
 from xclust.indices.external._contingency import Contingency
+from xclust.indices.registry import Entry
 from xclust.indices.silhouette.summary import known_cluster_silhouettes
 from xclust.results import Cluster, Clusters, Report
 
@@ -50,7 +51,13 @@ class Evaluator:
 
     @lazy
     def source(self) -> Source:
-        return open_labelled(self.X, self.metric, self.noise_label, self.sample_weight)
+        needs_dense_rows = any(
+            metric == "correlation" or (isinstance(entry, Entry) and entry.needs_dense_rows)
+            for entry, metric, _ in self.requests.values()
+        )
+        return open_labelled(
+            self.X, self.metric, self.noise_label, self.sample_weight, Job(needs_dense_rows=needs_dense_rows)
+        )
 
     @lazy
     def layout(self) -> Layout:

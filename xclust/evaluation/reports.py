@@ -1,5 +1,6 @@
 """Many indices, for one labeling or several, in one call."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from xclust._data.labels import RawLabels, name_labelings, read_labels
 from xclust._data.metrics import check_metric
 from xclust._data.ranks.calls import collective, is_sharded, own_part
+from xclust._data.sources.source import fits_whole
+from xclust._data.sources.sparse import MOST_DENSE_COLUMNS
 from xclust._runtime.progress import progress_bar, steps
 from xclust.evaluation._evaluator import Evaluator
 from xclust.evaluation._requests import Indices, read_requests
@@ -113,7 +116,8 @@ def compare(
     }
     has_same_rows = noise_label is None or len({evaluator.labeling(labels).digest() for labels in named.values()}) == 1
     if not has_same_rows and indices is None and _affords_disco(evaluator):
-        evaluator.requests |= read_requests(["disco"], evaluator.metric, has_truth=False)
+        disco = read_requests(["disco"], evaluator.metric, has_truth=False)
+        evaluator = replace(evaluator, requests=evaluator.requests | disco)  # which reads sparse rows anew, as dense
     reports = {}
     with progress_bar("compare"):
         begin = steps(len(named))
@@ -127,7 +131,11 @@ def compare(
 def _affords_disco(evaluator: Evaluator) -> bool:
     is_small = len(evaluator.layout.lengths) == 1 and evaluator.layout.n_rows <= _MOST_DISCO_ROWS
     is_here = evaluator.X is not None and not is_sharded(evaluator.X)
-    return is_small and is_here and evaluator.sample_weight is None
+    if not (is_small and is_here and evaluator.sample_weight is None):
+        return False
+    source = evaluator.source
+    dense_bytes = 8 * source.layout.n_rows * source.n_features
+    return not source.is_sparse or (source.n_features <= MOST_DENSE_COLUMNS and fits_whole(dense_bytes, source.like))
 
 
 def _evaluator(

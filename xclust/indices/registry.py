@@ -47,6 +47,11 @@ class Entry:
         return not self.metrics
 
     @property
+    def needs_dense_rows(self) -> bool:
+        """Whether it ranks pairs or neighbours, as the families of Dunn, of all pairs and of density do."""
+        return inspect.getmodule(self.compute) in (dunn, all_pairs, disco, connectivity)
+
+    @property
     def needs_metric(self) -> bool:
         """Whether `compute` takes the metric, which to most indices is only a way to read the rows."""
         return "metric" in inspect.signature(self.compute).parameters

@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from xclust._arrays.libraries import Array, is_sparse, namespace
-from xclust._arrays.ops import as_float64, full, nonzero, put, take
-from xclust._arrays.tiles import join
+from xclust._arrays.libraries import Array
+from xclust._arrays.ops import full, put
+from xclust._arrays.sparse import Centered
 from xclust._data.labels import Labels
-from xclust._data.reading import LONGEST, open_rows
-from xclust._data.sampling import draw_distinct
+from xclust._data.reading import placeable_rows
+from xclust._data.sampling import as_matrix, draw_distinct
 from xclust._data.shards import Local
 from xclust._data.sources import open_source
-from xclust._engines.interface import Block
 from xclust.indices._shared.clustering import Clustering, open_clustering
 from xclust.plot._plane import Plane, affordable, column_titles
 
@@ -41,7 +40,7 @@ def project(X: Any, labels: Any, metric: str, noise_label: Any) -> Picture:
         n_rows = clustering.whole.n_rows
         n_noise = n_rows - clustering.n
         n_points = affordable(_N_POINTS, clustering.rows)
-        noise = _sample_noise(X, clustering, metric, -(-n_points * n_noise // n_rows)) if n_noise else None
+        noise = _sample_noise(clustering, -(-n_points * n_noise // n_rows)) if n_noise else None
         if clustering.k:
             share = max(clustering.n / n_rows, _LEAST_SHARE)
             plane = Plane.of(clustering, round(share * n_points), column_titles(X), separate=True)
@@ -49,11 +48,12 @@ def project(X: Any, labels: Any, metric: str, noise_label: Any) -> Picture:
             centers = plane.project(clustering.centroids)
             points = plane.points
             if noise is not None:
-                points = np.vstack([points, plane.place(_as_blocks(noise, metric, clustering.rows.origin))])
+                points = np.vstack([points, plane.place(noise)])
         elif noise is None:
             raise ValueError("Every row of X is noise that has no place to be drawn. Check labels and noise_label.")
         else:
-            with open_clustering(noise, np.zeros(noise.shape[0], int), metric, None) as cloud:
+            rows = noise.csr if isinstance(noise, Centered) else noise
+            with open_clustering(rows, np.zeros(rows.shape[0], int), metric, None) as cloud:
                 plane = Plane.of(cloud, n_points, column_titles(X), separate=False)
             points = plane.points
             codes = np.empty(0, int)
@@ -63,7 +63,7 @@ def project(X: Any, labels: Any, metric: str, noise_label: Any) -> Picture:
 
 
 def at_coordinates(X: Any, labels: Any, coordinates: Any, noise_label: Any) -> Picture:
-    n_rows = X.shape[0] if is_sparse(X) else open_source(X, keeps_missing=True).layout.n_rows
+    n_rows = open_source(X, keeps_missing=True, keeps_sparse=True).layout.n_rows
     try:
         source = open_source(coordinates, keeps_missing=True)
         if (shape := (source.layout.n_rows, source.n_features)) == (n_rows, 2):
@@ -94,33 +94,16 @@ def _densest(points: np.ndarray, codes: np.ndarray, k: int) -> np.ndarray:
     return points[peaks]
 
 
-def _sample_noise(X: Any, clustering: Clustering, metric: str, count: int) -> Array | None:
-    """Up to `count` rows of noise as X holds them, less those that have no place: nothing has validated them."""
+def _sample_noise(clustering: Clustering, count: int) -> Array | None:
+    """Up to `count` rows of noise as the blocks would read them, less those that have no place."""
     assert clustering.kept is not None
     sizes = np.array([clustering.whole.n_rows - clustering.n, clustering.n])
     is_kept = clustering.kept.map(_mark, Local(clustering.whole.lengths))
     index = draw_distinct(is_kept, sizes, np.array([min(count, sizes[0]), 0]), np.random.default_rng(0))
-    rows = as_float64(join(open_source(X, keeps_missing=True).arrays.collect(take, index)))
-    # On the values, so that lengths can be squared.
-    xp = namespace(rows)
-    limit = LONGEST / (4 * rows.shape[1])
-    highest = xp.max(rows, axis=1)
-    lowest = xp.min(rows, axis=1)
-    has_place = (highest < limit) & (lowest > -limit)  # false for NaN too
-    if metric == "cosine":
-        has_place &= (highest > 1 / limit) | (lowest < -1 / limit)
-    if metric == "correlation":
-        has_place &= highest > lowest + 1 / limit
-    return take(rows, nonzero(has_place)) if xp.any(has_place) else None
+    metric = clustering.rows.metric
+    blocks = clustering.rows.blocks.collect(lambda block, picks: placeable_rows(block, picks, metric).compact(), index)
+    return as_matrix(blocks) if any(map(len, blocks)) else None
 
 
 def _mark(kept: Array, n_rows: int) -> Array:
     return put(full(n_rows, 0, kept), kept, full(kept.shape[0], 1, kept))
-
-
-def _as_blocks(raw: Array, metric: str, origin: Array | None) -> Array:
-    """Rows as blocks with the given origin would read them."""
-    with open_rows(raw, metric) as rows:
-        values = join(rows.blocks.collect(Block.read_all))
-    values = values if rows.origin is None else values + rows.origin
-    return values if origin is None else values - origin

@@ -1,5 +1,6 @@
 """A sample of the rows that misses no cluster, and the plane in which to draw it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 from xclust._arrays.axes import principal_axes
 from xclust._arrays.libraries import Array, from_host, memory_budget, namespace, to_host
 from xclust._arrays.ops import squared_norms, take
-from xclust._arrays.tiles import join
+from xclust._arrays.sparse import Centered
 from xclust._data.rows import Rows
-from xclust._data.sampling import draw_distinct
+from xclust._data.sampling import as_matrix, draw_distinct
 from xclust._data.shards import Shards
 from xclust._data.validation import column_names
 from xclust._engines.interface import Block
@@ -48,7 +49,7 @@ class Plane:
         d = rows.n_features
         draws = _draws(sizes, affordable(n_points, rows))
         index = draw_distinct(clustering.labels.codes, sizes, draws, rng)
-        sample = join(rows.subset(index).blocks.collect(Block.read_all))
+        sample = as_matrix(rows.subset(index).blocks.collect(Block.compact))
         if d > 2:
             codes = _gather(clustering.labels.codes, index)
             origin = clustering.mean
@@ -86,7 +87,7 @@ def column_titles(X: Any) -> list[str] | None:
 
 def affordable(n_points: int, rows: Rows) -> int:
     """As many of `n_points` as fit the memory budget, in the few float64 copies that a projection takes."""
-    return min(n_points, memory_budget(rows.like) // (64 * rows.n_features))
+    return min(n_points, memory_budget(rows.like) // math.ceil(64 * rows.row_entries + 1))
 
 
 def _choose_axes(
@@ -94,7 +95,7 @@ def _choose_axes(
 ) -> tuple[Array, list[str]]:
     """The basis of the plane, and the titles of its axes. Without `codes`, they are principal components."""
     weighted = centered * from_host(np.sqrt(weights), centered)[:, None]
-    total = float(namespace(weighted).sum(squared_norms(weighted))) or 1
+    total = _sum_of_squares(weighted) or 1
     n_components = 2 if codes is None else int(np.clip(len(codes) // _ROWS_PER_COMPONENT, 2, _MOST_COMPONENTS))
     components, variances = principal_axes(weighted, n_components, _STEPS, rng)
     rank = int(np.count_nonzero(variances > _FLAT * total))
@@ -108,6 +109,10 @@ def _choose_axes(
             explained = shares @ axes**2 / (axes**2).sum(axis=0)
             return standardising @ from_host(axes, components), _titles(kinds, explained)
     return components[:, :2], _titles(["PC 1", "PC 2"], variances[:2] / total)
+
+
+def _sum_of_squares(rows: Array) -> float:
+    return rows.sum_of_squares() if isinstance(rows, Centered) else float(namespace(rows).sum(squared_norms(rows)))
 
 
 def _titles(kinds: list[str], shares: np.ndarray) -> list[str]:

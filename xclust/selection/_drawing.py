@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xclust._arrays.axes import principal_axes
 from xclust._arrays.libraries import Array, from_host, to_host
 from xclust._arrays.ops import as_float64, take
-from xclust._data.sampling import draw_by_odds, draw_distinct, takes_all
+from xclust._arrays.sparse import Centered
+from xclust._data.sampling import as_matrix, draw_by_odds, draw_distinct, takes_all
+from xclust._data.sources.sparse import MOST_DENSE_COLUMNS
 from xclust._engines.interface import Block
 from xclust.indices._shared.clustering import Clustering
 from xclust.selection._points import CLUSTER_POINTS, Points, sample_size
@@ -14,6 +17,8 @@ from xclust.selection._points import CLUSTER_POINTS, Points, sample_size
 # From precomputed distances, which takes time cubic in the points.
 _EMBEDDED_POINTS = 1024
 _EMBEDDED_AXES = 32
+_SPARSE_AXES = 64  # on which wide sparse rows are judged, or two for each cluster if that is more
+_AXIS_STEPS = 3  # towards those
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,15 +32,22 @@ class Sample:
     def of(cls, clustering: Clustering, rng: np.random.Generator) -> "Sample":
         """Rows drawn by weight, and more from small clusters so that none is missed. Their weights undo the bias."""
         rows = clustering.rows
-        size = _EMBEDDED_POINTS if rows.metric == "precomputed" else sample_size(rows.n_features, clustering.k)
+        is_wide = rows.is_sparse and rows.full_width > MOST_DENSE_COLUMNS
+        width = max(_SPARSE_AXES, 2 * clustering.k) if is_wide else rows.n_features
+        size = _EMBEDDED_POINTS if rows.metric == "precomputed" else sample_size(width, clustering.k)
         numbers, weights = _draw(clustering, size, rng)
         if rows.metric == "precomputed":
             values = _embed(_distances(clustering, numbers))
+        elif is_wide:
+            values = _on_leading_axes(as_matrix(rows.blocks.collect(_pick, rows.layout.starts, numbers)), width, rng)
         else:
             values = np.vstack(rows.blocks.collect(_read, rows.layout.starts, numbers))
         center = np.zeros(rows.n_features) if rows.origin is None else -to_host(rows.origin)
         return cls(
-            Points.of(values, weights, center if rows.is_unit else None, clustering.k, rng), numbers, values, weights
+            Points.of(values, weights, center if rows.is_unit and not is_wide else None, clustering.k, rng),
+            numbers,
+            values,
+            weights,
         )
 
     def labels(self, clustering: Clustering) -> np.ndarray:
@@ -71,6 +83,16 @@ def _within(numbers: np.ndarray, start: int, like: Array) -> Array:
 
 def _values_at(values: Array, start: int, numbers: np.ndarray) -> np.ndarray:
     return to_host(take(values, _within(numbers, start, values)))
+
+
+def _pick(block: Block, start: int, numbers: np.ndarray) -> Block:
+    return block.subset(_within(numbers, start, block.norms)).compact()
+
+
+def _on_leading_axes(rows: Centered, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Coordinates for sparse rows that are too wide to be made dense."""
+    centered = rows - rows.csr.mean(axis=0)
+    return np.asarray(centered @ principal_axes(centered, count, _AXIS_STEPS, rng)[0])
 
 
 def _read(block: Block, start: int, numbers: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xclust._arrays.libraries import (
+    HOST,
     Array,
     Place,
     is_array,
@@ -21,16 +22,17 @@ from xclust._arrays.libraries import (
     stays_on_gpu,
     unpacked,
 )
+from xclust._arrays.transfer import resolve_device
 from xclust._data.layout import Layout
 from xclust._data.ranks.calls import Sharded, is_sharded, refusal
 from xclust._data.sources.checks import Reading, check_matrix_shape, check_not_nested
-from xclust._data.sources.chunks import empty_example, is_chunked, lay_out_chunks, open_chunks
+from xclust._data.sources.chunks import empty_example, is_chunked, lay_out_chunks, open_chunks, open_sparse_chunks
 from xclust._data.sources.condensed import open_condensed
 from xclust._data.sources.files import is_path
 from xclust._data.sources.memory import are_batches, read_numbers
 from xclust._data.sources.sharded import lay_out_sharded, open_sharded
 from xclust._data.sources.source import Source, fits_whole
-from xclust._data.sources.sparse import check_scipy, check_width, not_distances
+from xclust._data.sources.sparse import check_scipy, check_width, not_distances, read_sparse, stays_sparse
 from xclust._data.sources.streams import Stream, open_stream, stream
 from xclust._engines.choice import for_computing
 
@@ -39,11 +41,12 @@ __all__ = ["Source", "Stream", "layout_of", "open_source", "stream"]
 _HOST_ARRAY = np.empty(0)
 
 
-def open_source(X: Any, is_distances: bool = False, keeps_missing: bool = False) -> Source:
+def open_source(X: Any, is_distances: bool = False, keeps_missing: bool = False, keeps_sparse: bool = False) -> Source:
     """Any kind of X as blocks of real numbers, which may still be NaN or infinite.
 
     With `is_distances`, X is a precomputed matrix, or a vector from `pdist`. With `keeps_missing`, nulls and masked
-    values arrive as NaN, for a caller who will refuse them outside the rows that are noise.
+    values arrive as NaN, for a caller who will refuse them outside the rows that are noise. Without `keeps_sparse`,
+    sparse rows arrive as dense blocks.
     """
     if is_sharded(X):
         if is_distances:
@@ -58,6 +61,8 @@ def open_source(X: Any, is_distances: bool = False, keeps_missing: bool = False)
     reading = Reading("X", keeps_missing)
     if is_distances:
         _check_distances(X)
+    elif keeps_sparse and (source := _open_sparse(X, reading)) is not None:
+        return source
     if not (is_distances and is_array(X) and X.ndim == 1) and _needs_streaming(X):
         X = stream(X)
     if isinstance(X, Stream):
@@ -71,6 +76,22 @@ def open_source(X: Any, is_distances: bool = False, keeps_missing: bool = False)
         check_matrix_shape(X.shape)
         array = row_major(unpacked(for_computing(X)))
     return Source.of_array(array, is_low_precision(array), Place.of(X))
+
+
+def _open_sparse(X: Any, reading: Reading) -> Source | None:
+    """None unless X holds sparse rows that are better left so."""
+    if is_dask(X) and is_sparse(empty_example(X)):
+        return open_sparse_chunks(X, reading)
+    if isinstance(X, list | tuple) and X and is_sparse(X[0]) and X[0].ndim == 1:  # as from iterating over a matrix
+        X = [row.reshape(1, -1) for row in X]
+    if is_sparse(X) or (are_batches(X, 2) and any(map(is_sparse, X))):
+        X = stream(X)
+    if not isinstance(X, Stream) or not any(map(is_sparse, X.shards)) or resolve_device(X.device) != HOST:
+        return None
+    n_entries = sum(shard.nnz if is_sparse(shard) else math.prod(shard.shape) for shard in X.shards)
+    if not stays_sparse(X.shape, n_entries):
+        return None
+    return Source.of_array(read_sparse(X.shards, reading), is_low_precision(np.empty(0, X.dtype)))
 
 
 def _is_ready(X: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xclust._arrays.libraries import (
+    HOST,
     Array,
     Place,
     in_memory,
@@ -26,7 +27,7 @@ from xclust._data.sources.checks import Reading, check_matrix_shape, check_promi
 from xclust._data.sources.memory import check_conversion, read_numbers, widen_missing
 from xclust._data.sources.remote import Remote
 from xclust._data.sources.source import Source
-from xclust._data.sources.sparse import check_width
+from xclust._data.sources.sparse import check_scipy, check_width, read_sparse, stays_sparse
 from xclust._engines.choice import for_computing
 
 
@@ -86,6 +87,20 @@ def open_chunks(X: Any, reading: Reading) -> Source:
     X = X.rechunk((tuple(length for length in X.chunks[0] if length), -1))
     layout = lay_out_chunks(X, lambda chunk: row_major(for_computing(chunk)))
     return Source(layout.chunks, layout, X.shape[1], is_low_precision(layout.like))
+
+
+def open_sparse_chunks(X: Any, reading: Reading) -> Source | None:
+    """None if the rows are so few that they had better be dense. Their entries cannot be counted beforehand."""
+    check_scipy(X._meta, reading.name)
+    check_matrix_shape(X.shape)
+    X = _checked(X, lambda chunk, _: chunk.tocsr(), reading, X._meta.tocsr())
+    if not stays_sparse(X.shape, 0):
+        return None
+    X = X.rechunk((tuple(length for length in X.chunks[0] if length), -1))
+    chunks = Remote.of(X, lambda chunk: read_sparse([chunk], reading))
+    like = np.empty(0, X.dtype)
+    layout = ChunkLayout(X.chunks[0], like, HOST, chunks)
+    return Source(chunks, layout, X.shape[1], is_low_precision(like), chunks.reduce(lambda chunk: chunk.csr.nnz))
 
 
 def read_chunked_numbers(values: Any, reading: Reading, ndim: int = 2) -> Any:

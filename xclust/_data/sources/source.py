@@ -3,7 +3,10 @@
 import logging
 from typing import NamedTuple
 
-from xclust._arrays.libraries import Array, Place, memory_budget
+import numpy as np
+
+from xclust._arrays.libraries import HOST, Array, Place, memory_budget
+from xclust._arrays.sparse import SparseRows
 from xclust._arrays.tiles import slices
 from xclust._data.layout import Layout
 from xclust._data.shards import Local, Shards
@@ -22,16 +25,24 @@ class Source(NamedTuple):
     layout: Layout
     n_features: int
     is_low_precision: bool  # float32 or less
+    n_entries: int | None = None  # of all blocks, if they are `SparseRows`
 
     @classmethod
     def of_array(cls, array: Array, is_low_precision: bool, home: Place | None = None) -> "Source":
         """An array that is ready to be computed with, as one block unless it is too long for that."""
+        if isinstance(array, SparseRows):
+            layout = Layout((array.shape[0],), np.empty(0), HOST)
+            return cls(Local([array]), layout, array.shape[1], is_low_precision, array.csr.nnz)
         blocks = [array]
         if array.shape[0] > LONGEST_BLOCK:
             blocks = [array[part, :] for part in slices(array.shape[0], LONGEST_BLOCK)]
             logging.getLogger("xclust").info("X is read as %d blocks, to number their rows in 32 bits.", len(blocks))
         layout = Layout(tuple(block.shape[0] for block in blocks), array, home or Place.of(array))
         return cls(Local(blocks), layout, array.shape[1], is_low_precision)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.n_entries is not None
 
     @property
     def lengths(self) -> tuple[int, ...]:

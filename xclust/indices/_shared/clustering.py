@@ -26,12 +26,13 @@ from xclust._arrays.ops import (
     take,
 )
 from xclust._arrays.tiles import join, slices
+from xclust._data.columns import narrowed
 from xclust._data.labels import Labels, encode_labels, read_labels
 from xclust._data.layout import Layout
-from xclust._data.reading import ONE_PASS, read_rows
+from xclust._data.reading import ONE_PASS, open_for, read_rows
 from xclust._data.rows import Rows
 from xclust._data.shards import Local, Shards
-from xclust._data.sources import Source, open_source
+from xclust._data.sources import Source
 from xclust._data.weights import Weights, weigh, weighted_sum
 from xclust._engines.choice import Job
 from xclust._engines.interface import Block, Centers, Runs, nearest_others
@@ -106,7 +107,7 @@ class Clustering:
     ) -> "Clustering":
         """`of` for the labels and weights of all rows of X, and the code of the noise."""
         kept = counted_rows(labels, noise, weights)
-        rows = read(kept)
+        rows = narrowed(read(kept))
         if weights.values is not None:
             counted = weights if kept is None else Weights.of(weights.values.map(take, kept), rows.layout)
             rows = replace(rows, weights=counted)
@@ -117,6 +118,7 @@ class Clustering:
 
     def with_rows(self, rows: Rows) -> "Clustering":
         """The same clustering of the same rows, as another metric reads them."""
+        rows = narrowed(rows)
         return replace(self, rows=rows if self.weights is None else replace(rows, weights=self.rows.weights))
 
     @property
@@ -366,10 +368,10 @@ def _nearest_other(block: Block, codes: Array, centroids: Array, floor: float, o
     return squares if offsets is None else squares + take(offsets, others)
 
 
-def open_labelled(X: Any, metric: str, noise_label: Any, sample_weight: Any) -> Source:
-    """`open_source` for rows of which some may be left out, and so may hold missing values."""
+def open_labelled(X: Any, metric: str, noise_label: Any, sample_weight: Any, job: Job = ONE_PASS) -> Source:
+    """`open_for`, for rows of which some may be left out, and so may hold missing values."""
     may_leave_out = noise_label is not None or sample_weight is not None
-    return open_source(X, is_distances=metric == "precomputed", keeps_missing=may_leave_out)
+    return open_for(X, metric, job, keeps_missing=may_leave_out)
 
 
 @contextmanager
@@ -377,7 +379,7 @@ def open_clustering(
     X: Any, labels: Any, metric: str, noise_label: Any, job: Job = ONE_PASS, *, sample_weight: Any = None
 ) -> Iterator[Clustering]:
     """Validate the labels, the weights and the rows that count, and compute on their device within the `with` block."""
-    source = open_labelled(X, metric, noise_label, sample_weight)
+    source = open_labelled(X, metric, noise_label, sample_weight, job)
     with source.layout.place.active():
         yield Clustering.of(
             source.layout, lambda kept: read_rows(source, metric, job, kept=kept), labels, noise_label, sample_weight

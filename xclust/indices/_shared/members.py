@@ -9,6 +9,7 @@ import numpy as np
 from xclust._arrays.distances import distances
 from xclust._arrays.libraries import Array, from_host, memory_budget, namespace, to_host
 from xclust._arrays.ops import COMBINE, Reduction, arange, put, take
+from xclust._arrays.sparse import SparseRows, join_rows, take_rows
 from xclust._arrays.tiles import pack, tile_bytes
 from xclust._data.rows import Rows
 from xclust._data.shards import Local, Shards
@@ -93,7 +94,9 @@ class Members:
     @property
     def capacity(self) -> int:
         """The rows in one part."""
-        return max(1, self.budget // (_MEMBER_COPIES * self._of_blocks[1] * self.rows.n_features + _MEMBER_OVERHEAD))
+        return max(
+            1, self.budget // int(_MEMBER_COPIES * self._of_blocks[1] * self.rows.row_entries + _MEMBER_OVERHEAD)
+        )
 
     @lazy
     def bounds(self) -> np.ndarray:
@@ -250,6 +253,10 @@ def _combine(pieces: list[_Piece], sizes: np.ndarray, centers: Array, in_queries
 
 def _interleave(parts: list[Array], starts: np.ndarray, sizes: np.ndarray) -> Array:
     """Filled part by part, since joining and sorting them would take a third copy."""
+    if isinstance(parts[0], SparseRows):
+        positions = np.arange(sizes.sum())
+        places = np.concatenate([positions[_runs(*runs, positions)] for runs in zip(starts, sizes, strict=True)])
+        return take_rows(join_rows(parts), np.argsort(places))
     like = parts[0]
     positions = arange(int(sizes.sum()), parts[0])
     whole = namespace(like).empty((positions.shape[0], *like.shape[1:]), dtype=like.dtype, device=like.device)

@@ -12,7 +12,7 @@ from xclust.indices._shared.clustering import Clustering, open_clustering
 from xclust.indices.all_pairs._passes import AllPairs, all_pairs
 from xclust.indices.all_pairs._ranks import count_orders, extreme_gaps
 
-_JOB = Job(has_pairs=True)
+_JOB = Job(has_pairs=True, needs_dense_rows=True)
 
 
 @collective

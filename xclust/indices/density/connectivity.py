@@ -43,7 +43,7 @@ def connectivity_score(
     refuse_sharded("connectivity_score", X, labels)
     metric = check_metric(metric)
     n_neighbors = check_count("n_neighbors", n_neighbors)
-    with open_clustering(X, labels, metric, noise_label, Job(has_pairs=True)) as clustering:
+    with open_clustering(X, labels, metric, noise_label, Job(has_pairs=True, needs_dense_rows=True)) as clustering:
         return connectivity(clustering, metric, n_neighbors)
 
 

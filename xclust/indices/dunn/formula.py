@@ -72,7 +72,7 @@ def dunn_score(
     """
     metric = check_metric(metric, CENTROID_METRICS)
     with open_clustering(
-        X, labels, metric, noise_label, Job(has_pairs=True), sample_weight=sample_weight
+        X, labels, metric, noise_label, Job(has_pairs=True, needs_dense_rows=True), sample_weight=sample_weight
     ) as clustering:
         return dunn(clustering, between=between, within=within)
 

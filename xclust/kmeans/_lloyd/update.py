@@ -61,7 +61,7 @@ def mean_variances(rows: Rows, sums: Array) -> np.ndarray:
     """Each problem's weighted variance, averaged over the columns. `sums` are those of clusters that hold all rows."""
     overall = rows.xp.sum(by_problem(sums, rows.n_problems), axis=1)
     offsets = to_host(squared_norms(overall[:, :-1] / overall[:, -1:]))
-    return np.asarray(np.maximum(total_squares(rows) / total_weights(rows) - offsets, 0.0) / rows.n_features)
+    return np.asarray(np.maximum(total_squares(rows) / total_weights(rows) - offsets, 0.0) / rows.full_width)
 
 
 class Summation(NamedTuple):

@@ -19,7 +19,7 @@ from xclust.kmeans._lloyd.problems import by_problem, over_totals, row_counts, t
 
 def affordable(rows: Rows, wanted: int, least: int) -> int:
     """The size of a sample, cut to the memory budget but not below `least`."""
-    return min(wanted, max(least, memory_budget(rows.like) // (16 * rows.n_features + 128)))
+    return min(wanted, max(least, memory_budget(rows.like) // int(16 * rows.row_entries + 128)))
 
 
 class SampleSize(NamedTuple):

@@ -1,0 +1,46 @@
+"""Sparse rows in only the columns that are in use, so that hashed features cost no more than a vocabulary would."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from xclust._arrays.libraries import Array, to_host
+from xclust._arrays.sparse import Columns, SparseRows
+from xclust._data.labels import count_distinct, positions_in
+from xclust._data.rows import Rows
+from xclust._data.shards import Shards
+from xclust._data.sources.sparse import MOST_DENSE_COLUMNS
+from xclust._engines.interface import Block
+
+_MOST_USED = 1 / 2  # of the columns, beyond which leaving out the others saves less than the copies cost
+
+
+def narrowed(rows: Rows, centers: Array | None = None) -> Rows:
+    """Sparse rows without the columns in which they, and any given centres, are all 0. Dense rows stay as they are."""
+    if not rows.is_sparse:
+        return rows
+    return in_columns(rows, columns_in_use(rows.blocks.view(lambda block: block.data), rows.n_features, centers))
+
+
+def columns_in_use(matrices: Shards, width: int, centers: Array | None) -> Columns | None:
+    """None if they are few anyway, or most are in use."""
+    if width <= MOST_DENSE_COLUMNS:
+        return None
+    used = np.arange(3)  # with fewer, a plot would take them for the coordinates
+    if centers is not None:
+        used = np.union1d(used, np.flatnonzero(to_host(centers).any(axis=0)))
+    if len(used) <= _MOST_USED * width:
+        used = np.union1d(used, matrices.reduce(lambda part: count_distinct(part.csr.indices)[0], merge=np.union1d))
+    return Columns(used, width) if len(used) <= _MOST_USED * width else None
+
+
+def in_columns(rows: Rows, columns: Columns | None) -> Rows:
+    if columns is None:
+        return rows
+    blocks = rows.blocks.view(_renumbered, columns.used)
+    return replace(rows, blocks=blocks, n_features=len(columns.used), columns=columns)
+
+
+def _renumbered(block: Block, used: np.ndarray) -> Block:
+    csr = block.data.csr
+    return replace(block, data=SparseRows.of(csr.data, positions_in(csr.indices, used), csr.indptr, len(used)))
