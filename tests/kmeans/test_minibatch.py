@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import cluster
 
 import xclust
 from tests import reference
@@ -32,7 +33,7 @@ def test_partial_fit_keeps_weighted_running_means(backend, kind, metric):
     assert model.n_iter_ == 5
 
 
-@pytest.mark.parametrize(("n", "options"), [(6000, {}), (6000, {"batch_size": 64}), (400, {"n_init": 2})])
+@pytest.mark.parametrize(("n", "options"), [(6000, {}), (11_000, {"batch_size": 64}), (400, {"n_init": 2})])
 def test_fit_comes_close_to_full_kmeans(backend, n, options):
     X, _ = make("unequal", n, 40, 5)
     model = xclust.MiniBatchKMeans(5, random_state=0, keep_history=True, **options).fit(backend.array(X))
@@ -97,13 +98,19 @@ def test_sorted_rows_in_batches_smaller_than_k(metric):
     assert xclust.adjusted_rand_score(np.arange(1200) // 200, model.predict(X)) == 1
 
 
-@pytest.mark.parametrize("first", [np.zeros((32, 6)), 1000 + np.eye(6)[np.arange(32) % 6]], ids=["equal", "remote"])
-def test_a_poor_first_batch_strands_no_centre(first):
+def test_a_first_batch_of_equal_rows_strands_no_centre():
     X, best = sorted_groups(size=800)
-    model = fed(
-        xclust.MiniBatchKMeans(6, random_state=0).partial_fit(first), np.random.default_rng(0).permutation(X), 64
-    )
-    assert -model.score(X) < 1.1 * best
+    model = xclust.MiniBatchKMeans(6, random_state=0).partial_fit(np.zeros((32, 6)))
+    assert -fed(model, np.random.default_rng(0).permutation(X), 64).score(X) < 1.1 * best
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("n_early", "spread", "size"), [(300, 1, 300), (30, 1, 30), (30, 1, 500), (40, 60, 200)])
+def test_rows_that_come_only_at_the_start_count_like_any_others(n_early, spread, size, seed):
+    rng = np.random.default_rng(seed)
+    X = np.r_[100 + spread * rng.normal(size=(n_early, 6)), rng.permutation(sorted_groups(size=2000)[0])]
+    model = xclust.MiniBatchKMeans(7, random_state=seed).partial_fit(X[:size])
+    assert -fed(model, X[size:], 500).score(X) < 1.1 * xclust.KMeans(7, random_state=0).fit(X).inertia_
 
 
 def test_given_centres_that_get_no_rows_are_moved():
@@ -198,7 +205,80 @@ def test_batches_do_not_spoil_a_good_start_on_a_few_heavy_rows():
         np.testing.assert_array_equal(model.history_[-1].centers, model.cluster_centers_)
 
 
-def test_a_scattered_first_batch_leaves_every_group_a_centre():
-    rng, (X, _) = np.random.default_rng(0), sorted_groups(size=4000)
-    model = xclust.MiniBatchKMeans(6, random_state=0).partial_fit(rng.uniform(-1e3, 1e3, (32, 6)))
-    assert np.bincount(fed(model, rng.permutation(X), 256).predict(X)).tolist() == [4000] * 6
+def one_hot_rows(rng, n):
+    odds = np.arange(1, 101) ** -1.5
+    return np.hstack(list(np.eye(100, dtype="float32")[rng.choice(100, (2, n), p=odds / odds.sum())])), 40
+
+
+def wide_rows(rng, n):
+    return 0.4 * rng.normal(size=(20, 384))[np.arange(n) % 20] + rng.normal(size=(n, 384)), 20
+
+
+@pytest.mark.parametrize(("data", "n"), [(one_hot_rows, 3000), (one_hot_rows, 12_000), (wide_rows, 1200)])
+def test_no_worse_than_scikit_learn(data, n):
+    X, k = data(np.random.default_rng(0), n)
+    ours, theirs = (
+        np.median([kind(k, batch_size=256, random_state=seed).fit(X).inertia_ for seed in range(3)])
+        for kind in (xclust.MiniBatchKMeans, cluster.MiniBatchKMeans)
+    )
+    assert ours <= theirs
+
+
+def test_a_batch_makes_few_waits(ledger, backend):
+    batches = backend.array(np.random.default_rng(0).normal(size=(21, 1024, 32)).astype("float32"))
+    model = xclust.MiniBatchKMeans(64, random_state=0).partial_fit(batches[0])
+    cost = ledger.cost(lambda: [model.partial_fit(batches[number]) for number in range(1, 21)])
+    assert cost["waits"] <= 20 * 10, ledger.worst("waits")
+
+
+MANY = make("uniform", 12_000, 3, 4)[0]
+
+
+def in_batches(X=MANY, **options):
+    return xclust.MiniBatchKMeans(4, batch_size=100, random_state=0, **options).fit(X)
+
+
+def test_more_patience_takes_more_steps():
+    steps = [in_batches(max_no_improvement=patience).n_steps_ for patience in (1, 40)]
+    assert steps[0] < 40 < steps[1]
+    model = in_batches(max_no_improvement=10**6, max_iter=3)
+    assert (model.n_steps_, model.n_iter_, model.converged_) == (96, 3, False)
+    assert model.partial_fit(MANY[:9]).n_steps_ == 97
+
+
+def test_labels_can_be_left_out(backend):
+    X = backend.array(MANY)
+    labelled, model = in_batches(X), in_batches(X, compute_labels=False)
+    assert not hasattr(model, "labels_")
+    assert model.inertia_ == pytest.approx(labelled.inertia_, rel=0.2)
+    np.testing.assert_array_equal(backend.host(model.fit_predict(X)), backend.host(labelled.labels_))
+    assert not hasattr(labelled.set_params(compute_labels=False).partial_fit(X), "labels_")
+
+
+@pytest.mark.parametrize(("init_size", "n_rows"), [(None, 12_000), (500, 500), (2, 12)])
+def test_a_callable_start_sees_init_size_rows(init_size, n_rows):
+    shapes = []
+
+    def init(X, k, random_state):
+        shapes.append(X.shape)
+        return X[random_state.choice(len(X), k, replace=False)]
+
+    in_batches(init=init, n_init=2, init_size=init_size)
+    assert shapes == [(n_rows, 3)] * 2
+
+
+def test_without_reassignment_every_label_keeps_its_group():
+    X, _ = sorted_groups(size=3000)
+    model = fed(xclust.MiniBatchKMeans(6, init=30 * np.eye(6), reassignment_ratio=0), X, 500)
+    np.testing.assert_array_equal(model.predict(X), np.arange(18_000) // 3000)
+    for n_rows in 100, 15_000:
+        assert model.fit(X[:n_rows]).cluster_centers_[5].tolist() == [0, 0, 0, 0, 0, 30]
+
+    model = fed(xclust.MiniBatchKMeans(3, reassignment_ratio=0, random_state=0), np.c_[[0.0, 1, 2]], 1)
+    assert sorted(model.cluster_centers_[:, 0]) == [0, 1, 2]
+    assert sorted(fed(model, np.c_[[1e3] * 2000 + [2e3] * 2000], 500).cluster_centers_[:, 0])[:2] == [0, 1]
+
+
+def test_verbose_reports_each_round(capsys):
+    model = in_batches(verbose=1)
+    assert capsys.readouterr().out.count("Minibatch step") == model.n_iter_

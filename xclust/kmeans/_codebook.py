@@ -65,17 +65,17 @@ class Codebook:
         return Neighbors(export(found.map(lambda part: part.distances)), export(found.map(lambda part: part.labels)))
 
     def inertia(self, X: Any, sample_weight: Any) -> float:
-        with progress_bar(self.owner), self.open(X, sample_weight) as (rows, centers):
+        with progress_bar(self.owner), self.open(X, sample_weight) as rows:
+            centers = import_centers(rows, self.centers, "cluster_centers_")
             return float(inertia(rows, label_rows(rows, centers)[1]))
 
     @contextmanager
-    def open(self, X: Any, sample_weight: Any, n_passes: int = 1) -> Iterator[tuple[Rows, Centers]]:
-        """The rows of X that have weight, and the centres beside them. The engine is chosen as for `n_passes`."""
+    def open(self, X: Any, sample_weight: Any, n_passes: int = 1) -> Iterator[Rows]:
+        """The rows of X that have weight. The engine is chosen as for `n_passes` over such rows."""
         source = self._open(X, keeps_missing=sample_weight is not None)
         job = Job(n_passes * self.centers.shape[0])
         with source.layout.place.active():
-            rows = read_weighted(source, self.metric, job, sample_weight, for_nearest=True)
-            yield rows, import_centers(rows, self.centers, "cluster_centers_")
+            yield read_weighted(source, self.metric, job, sample_weight, for_nearest=True)
 
     def _open(self, X: Any, keeps_missing: bool = False) -> Source:
         source = open_source(X, keeps_missing=keeps_missing)

@@ -9,7 +9,7 @@ from xclust._arrays.libraries import Array, in_memory, is_array, to_host
 from xclust._data.sources.chunks import why_unreadable
 from xclust._data.validation import as_numbers
 
-FORMAT = 2  # 1 differs in what MiniBatchKMeans keeps of its batches
+FORMAT = 3  # 1 and 2 have fewer parameters, and differ in what MiniBatchKMeans keeps of its batches
 
 
 class _StepFields(NamedTuple):

@@ -13,7 +13,7 @@ from xclust._engines.interface import Centers
 from xclust.kmeans._base.model import Fit, Settings
 from xclust.kmeans._lloyd.loop import Partition
 from xclust.kmeans._lloyd.objective import measure
-from xclust.kmeans._lloyd.units import inertia
+from xclust.kmeans._lloyd.units import import_centers, inertia
 from xclust.kmeans._variants.allocation import first_allocation, improve
 from xclust.kmeans._variants.balanced_partition import BalancedPartition
 from xclust.kmeans._variants.balanced_start import match_limits, rehearse, relocate
@@ -114,7 +114,9 @@ class BalancedKMeans(KMeans):
 
     def _predict_within_limits(self, X: Any) -> Array:
         """Labels at the fitted centres, with the limits scaled to these rows. The rows of the fit keep theirs."""
-        with self._codebook(X).open(X, None) as (rows, centers):
+        codebook = self._codebook(X)
+        with codebook.open(X, None) as rows:
+            centers = import_centers(rows, codebook.centers, "cluster_centers_")
             n_fitted = self.labels_.shape[0] if hasattr(self, "labels_") else len(rows)
             if hasattr(self, "labels_") and n_fitted == len(rows):
                 error = measure(rows, centers, rows.layout.split(self.labels_, "labels_")).error

@@ -4,10 +4,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, from_host, to_host
+from xclust._arrays.libraries import Array, from_host
 from xclust._arrays.ops import cast, full, take
-from xclust._arrays.tiles import slices
-from xclust._data.arguments import check_count, check_random_state
+from xclust._data.arguments import check_count, check_flag, check_number, check_random_state
 from xclust._data.metrics import UNIT_METRICS
 from xclust._data.reading import open_rows
 from xclust._data.rows import Rows
@@ -15,28 +14,39 @@ from xclust._data.sampling import sample_by, takes_all
 from xclust._data.shards import Shards
 from xclust._data.validation import check_column_order
 from xclust._engines.choice import Job
-from xclust._engines.interface import Block, Centers
+from xclust._engines.interface import Centers
 from xclust._runtime.eager import eager
 from xclust._runtime.progress import progress_bar, stages, steps
 from xclust.kmeans._base.model import Fit, Model, Settings
 from xclust.kmeans._base.sklearn import UNCHANGED
 from xclust.kmeans._lloyd.loop import lloyd
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, label_rows, measure
-from xclust.kmeans._lloyd.units import as_stored, import_centers, record_step, unshifted
-from xclust.kmeans._lloyd.update import update_centers
+from xclust.kmeans._lloyd.units import as_stored, beside, import_centers, inertia, read_centers, record_step, unshifted
 from xclust.kmeans._start.sampling import SampleSize, affordable, first_odds, sample
+from xclust.kmeans._start.seeding import seed_of
 from xclust.kmeans._start.start import recover, refine_centers, seed_centers
-from xclust.kmeans._variants.online import RunningMeans, absorb, follow_user
+from xclust.kmeans._variants.online import Policy, RunningMeans, absorb, follow_user
+from xclust.kmeans._variants.rounds import MovingAverages, Patience, Round, run_round
+from xclust.kmeans.estimator import KMeans
 
-# By default, whichever is more.
-_BATCH_ROWS = 1024
-_BATCH_ROWS_PER_CLUSTER = 2
-_BATCHES = 32  # in a round, whose rows are drawn together
-_LEAST_BATCHES = 3  # one before a round's halfway mark, one after it, and one to judge the gain between them
-_ROWS_EACH = 256  # for each cluster, before `fit` may stop short of a pass
-_CHEAP = 2**12  # n_clusters * n_features up to which "auto" refines
-_JUDGING = SampleSize(per_cluster=16, least=4096, least_per_cluster=4)  # the sample on which a start is tried
-_LLOYD_ITERATIONS = 5  # where batches cannot do the work
+_BATCH_ROWS = 1024  # by default
+_BATCH_ROWS_PER_CLUSTER = 2  # if that is more
+_BATCHES = 32  # in a round
+_ROWS_EACH = 256  # for each cluster, before `tol` may stop a fit short of a pass
+_START = SampleSize(per_cluster=16, least=8192, least_per_cluster=4)  # the sample that is seeded and refined
+_REFILLING_STEPS = 5
+_LLOYD_STEPS = 10  # where batches would save no time; later steps gain a few tenths of a percent
+_LLOYD_TOL = 1e-4
+
+
+class _Options(NamedTuple):
+    """The parameters that only this estimator has, checked."""
+
+    batch_size: int
+    init_size: int | None
+    max_no_improvement: int | None
+    compute_labels: bool
+    may_reassign: bool
 
 
 class MiniBatchKMeans(Model):
@@ -44,26 +54,37 @@ class MiniBatchKMeans(Model):
 
     Parameters
     ----------
-    n_clusters, init, n_init, metric, random_state
-        As in `KMeans`.
+    n_clusters, init, n_init, metric, refine, random_state
+        As in `KMeans`. Starts are made and compared on a sample.
     batch_size : int, optional
         Rows for each update in `fit`. By default 1024, or two for each cluster if that is more.
     max_iter : int
-        The most rounds, of 32 batches each.
+        The most rounds, of 32 batches each. If X has hardly more rows than a round, batches would save no time, and
+        `fit` runs up to ten of Lloyd's iterations instead.
     tol : float
         `fit` stops after a round whose second half lowers the error of fresh rows by less than this share, once it
         has drawn a pass's worth of rows or 256 for each cluster.
-    refine : "auto" or bool
-        As in `KMeans`, but "auto" is off if ``n_clusters * n_features`` exceeds 4096, where it would take most of
-        the time.
+    max_no_improvement : int, optional
+        If given, `fit` stops instead after so many batches in a row that do not lower their smoothed error.
+    init_size : int, optional
+        Rows in the sample for the start, of which a callable `init` gets no more. By default 16 for each cluster, and
+        at least 8,192.
+    compute_labels : bool
+        If False, the pass that labels the rows is left out: there is no `labels_`, and `inertia_` is an estimate.
+    reassignment_ratio : float
+        0 keeps every label with its group. Any other value lets stranded centres move where that lowers the error.
     keep_history : bool
         Keep a step for each round of `fit`, at the cost of a pass over the data each.
+    verbose : int
+        If positive, print the progress of `fit`.
 
     Attributes
     ----------
     cluster_centers_, labels_, inertia_, n_iter_, converged_, history_, n_features_in_
         As in `KMeans`, with rounds for iterations. After `partial_fit`, `labels_` and `inertia_` are those of its
         batch, and `n_iter_` has grown by one.
+    n_steps_ : int
+        The batches so far. One of Lloyd's iterations counts as one.
 
     Notes
     -----
@@ -78,6 +99,7 @@ class MiniBatchKMeans(Model):
     [[1.0], [11.0]]
     """
 
+    n_steps_: int
     _seen: RunningMeans
 
     def __init__(
@@ -94,6 +116,10 @@ class MiniBatchKMeans(Model):
         keep_history: bool = False,
         random_state: Any = None,
         verbose: int = 0,
+        max_no_improvement: int | None = None,
+        init_size: int | None = None,
+        compute_labels: bool = True,
+        reassignment_ratio: float = 0.01,
     ) -> None:
         self.n_clusters = n_clusters
         self.batch_size = batch_size
@@ -106,53 +132,105 @@ class MiniBatchKMeans(Model):
         self.keep_history = keep_history
         self.random_state = random_state
         self.verbose = verbose
+        self.max_no_improvement = max_no_improvement
+        self.init_size = init_size
+        self.compute_labels = compute_labels
+        self.reassignment_ratio = reassignment_ratio
+
+    def _options(self, k: int) -> _Options:
+        def optional(name: str, least: int) -> int | None:
+            return None if getattr(self, name) is None else check_count(name, getattr(self, name), least)
+
+        return _Options(
+            batch_size=optional("batch_size", 1) or max(_BATCH_ROWS, _BATCH_ROWS_PER_CLUSTER * k),
+            init_size=optional("init_size", 1),
+            max_no_improvement=optional("max_no_improvement", 0),
+            compute_labels=check_flag("compute_labels", self.compute_labels),
+            may_reassign=check_number("reassignment_ratio", self.reassignment_ratio, 0) > 0,
+        )
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return the labels of X."""
+        self.fit(X, sample_weight=sample_weight)
+        return self.labels_ if self.compute_labels else self.predict(X)
 
     def _cluster(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Fit:
+        options = self._options(settings.k)
         begin = stages(3, 6, 1)  # the start, the rounds, and any recovery
         begin(0)
-        centers = self._start(rows, settings, rng)
-        if not settings.init:
-            [centers] = sample(rows, _JUDGING.of(rows, settings.k), rng).collect(_refill_empty, centers)
+        centers = self._start(rows, settings, options, rng)
+        if not settings.init and options.may_reassign:
+            [centers] = sample(rows, _START.of(rows, settings.k), rng).collect(_refill_empty, centers)
         begin(1)
-        fit, residuals = self._iterate(rows, centers, first_odds(rows), settings, rng)
+        outcome = self._iterate(rows, centers, first_odds(rows), settings, rng)
         begin(2)
-        was_refined = self._refines(rows, settings)
-        if settings.searches and (found := recover(rows, fit.centers, residuals, rng, was_refined=was_refined)):
-            again, _ = self._iterate(rows, found.centers, found.odds, settings, rng)
-            fit = min(fit, again, key=lambda fit: fit.error)
-        weights = cluster_weights(rows, fit.labels, settings.k)
-        self._seen = RunningMeans.weighing(as_stored(rows, fit.centers).unshifted, weights, len(rows), fit.error)
-        return fit
+        if settings.searches and outcome.residuals is not None:
+            if found := recover(rows, outcome.fit.centers, outcome.residuals, rng, was_refined=False):
+                again = self._iterate(rows, found.centers, found.odds, settings, rng)
+                outcome = min(outcome, again, key=lambda outcome: outcome.fit.error)
+        fit = outcome.fit
+        self.n_steps_ = outcome.n_steps
+        self._seen = RunningMeans.weighing(as_stored(rows, fit.centers).unshifted, outcome.weights, len(rows), fit.error)
+        return fit if options.compute_labels else fit._replace(labels=None)
+
+    def _start(self, rows: Rows, settings: Settings, options: _Options, rng: np.random.Generator) -> Array:
+        """The best of `n_init` starts, by their error on the sample from which they come."""
+        k = settings.k
+        size = _START.of(rows, k) if options.init_size is None else options.init_size
+        size = 3 * k if size < k else size  # as in scikit-learn
+        given = []
+        if not settings.init:
+            if callable(self.init) and options.init_size is not None and not takes_all(rows, size):
+                [values] = sample(rows, size, rng, favor_far=False).collect(_values)
+                settings = self._bind_init(rows.layout.home.adopt(values), settings, rng)
+            given = [self._given_centers(rows, settings).values for _ in range(settings.n_init)]
+            if len(given) == 1 and not settings.refine:
+                return given[0]
+        few = settings._replace(given=list)  # the user's function holds X, which must not travel to a worker
+        return sample(rows, size, rng).collect(_best_start, few, given, seed_of(rng))[0]
 
     def _iterate(
         self, rows: Rows, centers: Array, odds: Shards, settings: Settings, rng: np.random.Generator
-    ) -> tuple[Fit, Residuals]:
+    ) -> "_Outcome":
         """Rounds of batches whose rows are drawn by the odds, and then a pass that labels all rows."""
         k = settings.k
+        options = self._options(k)
+        n_rows = affordable(rows, _BATCHES * options.batch_size, 2 * options.batch_size)
+        may_refill = options.may_reassign or bool(settings.init)
+        if takes_all(rows, max(n_rows, _START.least)) and may_refill:
+            brief = settings._replace(tol=_LLOYD_TOL, max_iter=min(settings.max_iter, _LLOYD_STEPS))
+            fit, residuals = KMeans(keep_history=self.keep_history)._iterate(rows, Centers(centers), brief)
+            fit = fit._replace(converged=fit.converged or settings.max_iter > _LLOYD_STEPS)
+            return _Outcome(fit, residuals, cluster_weights(rows, residuals.labels, k), fit.n_iter)
+
+        state = Round(MovingAverages.at(centers), None)
+        if options.max_no_improvement is not None:
+            smoothing = min(2 * options.batch_size / (len(rows) + 1), 1)
+            state = state._replace(patience=Patience(options.max_no_improvement, smoothing))
         history = []
         begin = steps(settings.max_iter)
-        default_size = max(_BATCH_ROWS, _BATCH_ROWS_PER_CLUSTER * k)
-        size = default_size if self.batch_size is None else check_count("batch_size", self.batch_size)
-        n_rows = affordable(rows, _BATCHES * size, 2 * size)
-        means = _MovingAverages(centers, full((k, rows.n_features + 1), 0, centers))
         for n_iter in range(1, settings.max_iter + 1):
             begin(n_iter - 1)
-            drawn = sample_by(rows, odds, n_rows, rng)
-            [(means, gain)] = drawn.collect(_run_round, means, size, int(rng.integers(2**63)))
+            [state] = sample_by(rows, odds, n_rows, rng).collect(run_round, state, options.batch_size, seed_of(rng))
+            centers = state.means.centers
             if self.keep_history:
-                history.append(record_step(rows, label_rows(rows, Centers(means.centers))[0], means.centers))
-            converged = gain <= settings.tol and n_iter * n_rows >= min(len(rows), _ROWS_EACH * k)
+                history.append(record_step(rows, label_rows(rows, Centers(centers))[0], centers))
+            if settings.verbose:
+                print(f"Minibatch step {state.means.n_batches}: mean batch inertia: {inertia(rows, state.mean_error)}")
+            is_flat = state.gain <= settings.tol and n_iter * n_rows >= min(len(rows), _ROWS_EACH * k)
+            converged = is_flat if state.patience is None else state.patience.has_run_out
             if converged:
                 break
-        final = means.centers
-        residuals = measure(rows, as_stored(rows, means.centers))
-        # Few rows are shuffled and not drawn by their odds, so most batches lack a row that is heavy or remote.
-        if takes_all(rows, n_rows) and label_rows(rows, Centers(centers))[1] < residuals.error:
-            final = lloyd(rows, Centers(centers), _LLOYD_ITERATIONS, 0.0).centers
-            residuals = measure(rows, as_stored(rows, final))
-            if history:
-                history[-1] = record_step(rows, residuals.labels, final)
-        return Fit(final, residuals.labels, residuals.error, n_iter, converged, history or None), residuals
+        if settings.verbose and converged:
+            print(f"Converged (lack of improvement in inertia) at step {state.means.n_batches}")
+
+        fit = Fit(centers, None, state.mean_error * rows.weights.total, n_iter, converged, history or None)
+        if not options.compute_labels:
+            shares = state.means.sums[:, -1] / rows.xp.sum(state.means.sums[:, -1])
+            return _Outcome(fit, None, shares * rows.weights.total, state.means.n_batches)
+        residuals = measure(rows, as_stored(rows, centers))
+        fit = fit._replace(labels=residuals.labels, error=residuals.error)
+        return _Outcome(fit, residuals, cluster_weights(rows, residuals.labels, k), state.means.n_batches)
 
     @eager
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -161,123 +239,100 @@ class MiniBatchKMeans(Model):
         A first batch seeds the centres, unless `init` is an array. Until the model has seen `n_clusters` distinct
         rows, the spare centres repeat others. Later batches go on from `cluster_centers_`, also if you changed them.
         """
+        settings = self._settings()
         with progress_bar(type(self).__name__):
-            self._fit_batch(X, sample_weight, self._settings())
+            if hasattr(self, "cluster_centers_"):
+                codebook = self._codebook(X)
+                n_batches = getattr(self, "n_iter_", 0) + 1  # a long stream repays loading kernels
+                with codebook.open(X, sample_weight, n_batches) as rows:
+                    self._absorb(rows, self._resume(rows, codebook.centers, settings), settings)
+            else:
+                check_column_order(X, self.init, "init")
+                with open_rows(X, settings.metric, Job(settings.k), sample_weight=sample_weight) as rows:
+                    self._absorb(rows, RunningMeans.unfed(self._first_centers(X, rows, settings)), settings)
         if self._known_names() is None:
             self._store_names(X)
         return self
-
-    def _fit_batch(self, X: Any, sample_weight: Any, settings: Settings) -> None:
-        if hasattr(self, "cluster_centers_"):
-            n_batches = getattr(self, "n_iter_", 0) + 1  # a long stream repays loading kernels
-            with self._codebook(X).open(X, sample_weight, n_batches) as (rows, centers):
-                self._absorb(rows, centers, self._resume(rows, centers, settings), settings)
-        else:
-            check_column_order(X, self.init, "init")
-            with open_rows(X, settings.metric, Job(settings.k), sample_weight=sample_weight) as rows:
-                centers = self._first_centers(rows, settings)
-                self._absorb(rows, centers, RunningMeans.unfed(centers.unshifted), settings)
 
     def set_partial_fit_request(self, *, sample_weight: bool | str | None = UNCHANGED) -> Self:
         """As `set_fit_request`, for `partial_fit`."""
         return self._request_weights("partial_fit", sample_weight)
 
-    def _resume(self, rows: Rows, centers: Centers, settings: Settings) -> RunningMeans:
-        seen = self._seen.at(rows.layout.place) if hasattr(self, "_seen") else RunningMeans.unfed(centers.unshifted)
-        if settings.metric != self._metric or settings.k not in (len(centers), seen.n_clusters):
-            raise ValueError("n_clusters or metric has changed since the first batch. Call fit, or use a new model.")
-        return follow_user(seen, rows, centers.unshifted)
-
-    def _absorb(self, rows: Rows, centers: Centers, seen: RunningMeans, settings: Settings) -> None:
-        seen = absorb(seen, rows, centers, were_given=not settings.init)
-        shown = rows.xp.astype(seen.centers, rows.result_dtype, copy=True)  # which the user may edit
-        stored = import_centers(rows, cast(seen.centers, rows.result_dtype), "cluster_centers_")
-        labels, error = label_rows(rows, stored)
-        self._store_fit(rows, shown, Fit(stored.values, labels, error, getattr(self, "n_iter_", 0) + 1, False))
-        self._seen = seen._replace(centers=stored.unshifted, error=seen.error + error)
-
-    def _first_centers(self, rows: Rows, settings: Settings) -> Centers:
-        """For a first batch with fewer rows than clusters, the rows are repeated."""
+    def _first_centers(self, X: Any, rows: Rows, settings: Settings) -> Array:
+        """In the user's coordinates. For a first batch with fewer rows than clusters, the rows are repeated."""
+        rng = check_random_state(self.random_state)
+        settings = self._bind_init(X, settings, rng)
         if not (settings.init or settings.refine):
-            return self._given_centers(rows, settings)
+            return self._given_centers(rows, settings).unshifted
         k = min(settings.k, rows.weights.n_positive) if settings.init else settings.k
-        centers = self._start(rows, settings._replace(k=k), check_random_state(self.random_state))
-        centers = take(centers, from_host(np.arange(settings.k) % k, centers))
-        return Centers(centers, unshifted(rows, centers))
+        centers = self._start(rows, settings._replace(k=k), self._options(k), rng)
+        return unshifted(rows, take(centers, from_host(np.arange(settings.k) % k, centers)))
 
-    def _refines(self, rows: Rows, settings: Settings) -> bool:
-        return settings.refine and (self.refine != "auto" or settings.k * rows.n_features <= _CHEAP)
+    def _resume(self, rows: Rows, shown: Array, settings: Settings) -> RunningMeans:
+        """What the model has seen, for the centres that the user sees."""
+        seen = self._seen.at(rows.layout.place) if hasattr(self, "_seen") else None
+        n_clusters = shown.shape[0] if seen is None else seen.n_clusters
+        if settings.metric != self._metric or settings.k not in (shown.shape[0], n_clusters):
+            raise ValueError("n_clusters or metric has changed since the first batch. Call fit, or use a new model.")
+        centers = read_centers(shown, rows.metric, rows.layout.place)
+        if seen is not None and centers.shape == seen.centers.shape and rows.xp.all(centers == seen.centers):
+            return seen
+        centers = import_centers(rows, shown, "cluster_centers_").unshifted
+        return RunningMeans.unfed(centers) if seen is None else follow_user(seen, rows, centers)
 
-    def _start(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Array:
-        """The best of `n_init` starts, by their error on a sample."""
-        k = settings.k
-        starts = []
-        begin = steps(settings.n_init)
-        for attempt in range(settings.n_init):
-            begin(attempt)
-            if settings.init:
-                centers = seed_centers(rows, k, settings.init, rng, quick=True)
-            else:
-                centers = self._given_centers(rows, settings).values
-            starts.append(refine_centers(rows, centers, rng, quick=True) if self._refines(rows, settings) else centers)
-        if len(starts) == 1:
-            return starts[0]
-        judge = sample(rows, _JUDGING.of(rows, k), rng)
-        [errors] = judge.collect(lambda drawn: [label_rows(drawn, Centers(centers))[1] for centers in starts])
-        return starts[int(np.argmin(errors))]
+    def _absorb(self, rows: Rows, seen: RunningMeans, settings: Settings) -> None:
+        options = self._options(settings.k)
+        seen, error = absorb(seen, rows, Policy(was_given=not settings.init, may_reassign=options.may_reassign))
+        shown = rows.xp.astype(seen.centers, rows.result_dtype, copy=True)  # which the user may edit
+        stored = beside(rows, read_centers(cast(seen.centers, rows.result_dtype), rows.metric, rows.layout.place))
+        labels = None
+        if options.compute_labels:
+            labels, error = label_rows(rows, stored)
+        self._store_fit(rows, shown, Fit(stored.values, labels, error, getattr(self, "n_iter_", 0) + 1, False))
+        self.n_steps_ = getattr(self, "n_steps_", 0) + 1
+        self._seen = seen._replace(centers=stored.unshifted)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if "_seen" in vars(self):
-            self._seen = RunningMeans(*self._seen)
-        elif (sums := vars(self).pop("_sums", None)) is not None:  # format 1
+        if state["format"] < 3 and hasattr(self, "n_iter_"):
+            self.n_steps_ = self.n_iter_
+        if (sums := vars(self).pop("_sums", None)) is not None:  # format 1
             divisors = np.linalg.norm(sums[:, :-1], axis=1) if self._metric in UNIT_METRICS else sums[:, -1]
             means = np.divide(sums[:, :-1], divisors[:, None], where=divisors[:, None] > 0, out=sums[:, :-1] * 0)
             self._seen = RunningMeans.of(means, sums)
+        elif "_seen" in vars(self):
+            self._seen = RunningMeans(*self._seen)
+            if state["format"] == 2:  # which had in this place when each half of a cluster last got a row
+                last_fed = self._seen.recent_weights[len(self._seen.centers) :]
+                self._seen = self._seen._replace(recent_weights=1.0 * (last_fed > self._seen.reviewed_at))
 
 
-class _MovingAverages(NamedTuple):
-    """The centres during `fit`: means in which later batches weigh more, since their labels are better."""
+class _Outcome(NamedTuple):
+    fit: Fit
+    residuals: Residuals | None  # unless the rows were left unlabelled
+    weights: Array  # of the clusters
+    n_steps: int
 
-    centers: Array
-    sums: Array
-    n_batches: int = 0
 
-    def absorb(self, batch: Rows) -> "_MovingAverages":
-        """Batch t counts in proportion to t + 2. A centre that it gives no rows stays put."""
-        t = self.n_batches + 1
-        found = _sums_by_nearest(*batch.only(), self.centers)
-        sums = found + (t + 1) / (t + 2) * self.sums
-        reached = batch.xp.where(found[:, -1:] > 0, sums, 0.0)
-        return _MovingAverages(update_centers(batch, reached, self.centers).centers, sums, t)
+def _values(drawn: Rows) -> Array:
+    return cast(unshifted(drawn, drawn.blocks.only().read_all()), drawn.result_dtype)
+
+
+def _best_start(drawn: Rows, settings: Settings, given: list[Array], seed: int) -> Array:
+    rng = np.random.default_rng(seed)
+    starts = []
+    begin = steps(settings.n_init)
+    for attempt in range(settings.n_init):
+        begin(attempt)
+        if settings.init:  # the refinement makes up for quick seeding
+            centers = seed_centers(drawn, settings.k, settings.init, rng, quick=settings.refine)
+        else:
+            centers = given[attempt]
+        starts.append(refine_centers(drawn, centers, rng, quick=True) if settings.refine else centers)
+    return starts[0] if len(starts) == 1 else min(starts, key=lambda centers: measure(drawn, Centers(centers)).error)
 
 
 def _refill_empty(drawn: Rows, centers: Array) -> Array:
     """Given centres, after a few of Lloyd's iterations if any has no rows, since batches alone would never move it."""
-    weights = _sums_by_nearest(*drawn.only(), centers)[:, -1]
-    return centers if drawn.xp.all(weights > 0) else lloyd(drawn, Centers(centers), _LLOYD_ITERATIONS, 0.0).centers
-
-
-def _sums_by_nearest(block: Block, weights: Array | None, centers: Array) -> Array:
-    labels = block.engine.nearest(block, Centers(centers)).labels
-    return block.engine.sum_by_label(block, labels, centers.shape[0], weights)
-
-
-def _run_round(drawn: Rows, means: _MovingAverages, size: int, seed: int) -> tuple[_MovingAverages, float]:
-    """Absorb the sample in random batches. Also returns the share by which the later half of them lowered the error."""
-    block, weights = drawn.only()
-    weighted = np.arange(len(block)) if weights is None else np.flatnonzero(to_host(weights > 0))
-    order = from_host(np.random.default_rng(seed).permutation(weighted), block.norms)
-
-    def part(index: Array) -> Rows:
-        return Rows.of_block(block.subset(index), drawn.metric, None if weights is None else take(weights, index))
-
-    n_batches = max(-(-len(weighted) // size), _LEAST_BATCHES)
-    *batches, last = slices(len(weighted), -(-len(weighted) // n_batches))
-    halfway = means
-    for number, batch in enumerate(batches):
-        halfway = means if number == len(batches) // 2 else halfway
-        means = means.absorb(part(order[batch]))
-    unseen = part(order[last])
-    before, after = (label_rows(unseen, Centers(some.centers))[1] for some in (halfway, means))
-    return means.absorb(unseen), 1 - after / before if before else 0.0
+    weights = cluster_weights(drawn, measure(drawn, Centers(centers)).labels, centers.shape[0])
+    return centers if drawn.xp.all(weights > 0) else lloyd(drawn, Centers(centers), _REFILLING_STEPS, 0.0).centers

@@ -69,7 +69,7 @@ class Fit(NamedTuple):
     """The outcome of clustering some rows, in their coordinates."""
 
     centers: Array
-    labels: Shards  # for the centres as they will be stored
+    labels: Shards | None  # for the centres as they will be stored; None if the user wants none
     error: float  # of those
     n_iter: int
     converged: bool
@@ -101,7 +101,7 @@ class Model(Estimator, ABC):
     def labels_(self) -> Array:
         """The cluster of each row of the fit."""
         if "labels_" not in vars(self):
-            raise AttributeError(f"This {type(self).__name__} has no labels_, since it has not been fitted to rows.")
+            raise AttributeError(f"This {type(self).__name__} has no labels_, since it has labelled no rows. Call predict.")
         return _pickling.readable(vars(self)["labels_"], "labels_")
 
     @labels_.setter
@@ -286,7 +286,9 @@ class Model(Estimator, ABC):
     def _store_fit(self, rows: Rows, shown: Array, fit: Fit) -> None:
         """`shown` are the fit's centres as the user will see them."""
         self.cluster_centers_ = rows.layout.home.adopt(shown)
-        self.labels_ = export_labels(rows, fit.labels, fit.centers)
+        vars(self).pop("labels_", None)
+        if fit.labels is not None:
+            self.labels_ = export_labels(rows, fit.labels, fit.centers)
         self.inertia_ = inertia(rows, fit.error)
         self.n_iter_ = fit.n_iter
         self.converged_ = fit.converged

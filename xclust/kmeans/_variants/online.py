@@ -13,57 +13,56 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._arrays.libraries import Array, Place, from_host, namespace, to_host
-from xclust._arrays.ops import full, put, squared_norms, take
+from xclust._arrays.ops import all_to_host, full, put, squared_norms, take
+from xclust._arrays.rounding import SQUARED_MEAN_ROUNDING
 from xclust._data.rows import Rows
-from xclust._data.sampling import sample_by
+from xclust._data.sampling import sample_by, takes_all
 from xclust._engines.interface import Block, Centers, nearest_others
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, measure
 from xclust.kmeans._lloyd.units import beside, unshifted
 from xclust.kmeans._lloyd.update import update_centers
 from xclust.kmeans._start.sampling import SampleSize, sensitivities
+from xclust.kmeans._start.seeding import seed_of
 from xclust.kmeans._start.splitting import draw_rivals, least_missed, split_gains, sum_halves
 
 # Rows from one review to the next, so that reviews take a small share of the time however small the batches are.
 _REVIEW_ROWS = 1024
-_REVIEW_ROWS_PER_CLUSTER = 8
-_REVIEW_SHARE = 1 / 8  # of a long stream, which has little news
-_USUAL_EXCESS = 1.25  # up to this ratio, rows fit worse before their update than after it in a steady stream too
-_SURPRISE = 1 / 8  # of an interval's usual error: a greater excess brings the review forward
+_REVIEW_ROWS_PER_CLUSTER = 8  # if that is more
+_REVIEW_SHARE = 1 / 3  # of a long stream, if that is more. News bring a review forward.
+_USUAL_EXCESS = 1.25  # up to this ratio, recent rows fit worse than earlier ones in a steady stream too
+_SURPRISE = 1 / 8  # of an interval's usual error: a greater excess is news
 _REVIEW_SAMPLE = SampleSize(per_cluster=16, least=4096, least_per_cluster=4)
 _PATIENCE = 10  # rows for each cluster, by when a given centre that is of any use has had one
 _MARGIN = 1.25  # a split must gain this many times what the merge loses, so that labels do not change for little
-_ROUNDING = 2.0**-80  # of a mean's squared length: halves that are closer differ by rounding alone
 _LEAST_GAIN = 0.03  # of the batch's error: after a round that gains less, more rounds are not worth their time
 _MOST_ROUNDS = 32  # in a review; a round splits a cluster only once, and a batch may bring it many new groups
-
-# A centre is abandoned if its rows all came in the first tenth of the stream, if it has under a quarter of the
-# mean weight, and if the stream is steady: the centres that had rows in its last tenth hold nine tenths of the weight.
-_TENTH = 0.1
-_LIGHT = 0.25
-_BEGINNING = 0.5  # the share of their time's rows that such centres must hold, or they are just early outliers
-
 _SAME_CENTER = 1 / 16  # of the squared distance to its neighbour: a centre that the user moved less is still itself
 
 
+class Policy(NamedTuple):
+    was_given: bool  # the user chose the start, so its centres are moved only after a while
+    may_reassign: bool  # otherwise only the spare centres of a small first batch are moved
+
+
 class RunningMeans(NamedTuple):
-    """What a model keeps of the rows that it has seen."""
+    """What a model keeps of the rows that it has seen. Pickles hold the fields in this order."""
 
     centers: Array  # (k, d): as last shown to the user
     halves: Array  # (2 k, d + 1): the sums of the rows that stayed, and beneath them of those that went to the rivals
     rivals: Array  # (k, d)
-    last_fed: np.ndarray  # (2 k,): `n_rows` when each half last got a row
+    recent_weights: Array  # (k,): what each rival has got since the last review
     n_rows: int
-    error: float  # of the batches, each after its own update
+    error: float  # of the batches, each after any review and before its update
     reviewed_at: int  # `n_rows` at the last review
-    recent_error: float  # of the batches since then, each before its update
+    recent_error: float  # of the batches since then
     n_clusters: int  # at the start, before the user added or removed any
+    is_fed: bool = False  # every centre is known to have rows
 
     @classmethod
     def of(cls, centers: Array, sums: Array, n_rows: int = 0, error: float = 0.0) -> "RunningMeans":
-        # The user may edit theirs.
         k = centers.shape[0]
-        centers = namespace(centers).asarray(centers, copy=True)
-        return cls(centers, _undivided(sums), centers, np.full(2 * k, n_rows), n_rows, error, n_rows, 0.0, k)
+        centers = namespace(centers).asarray(centers, copy=True)  # the user may edit theirs
+        return cls(centers, _undivided(sums), centers, full(k, 0, centers), n_rows, error, n_rows, 0.0, k)
 
     @classmethod
     def unfed(cls, centers: Array) -> "RunningMeans":
@@ -76,40 +75,49 @@ class RunningMeans(NamedTuple):
         return cls.of(centers, sums, n_rows, error)
 
     def at(self, place: Place) -> "RunningMeans":
-        centers, halves, rivals = map(place.adopt, self[:3])
-        return RunningMeans(centers, halves, rivals, *self[3:])
+        centers, halves, rivals, recent_weights = map(place.adopt, self[:4])
+        return RunningMeans(centers, halves, rivals, recent_weights, *self[4:])
 
     def sums(self) -> Array:
         return _joined(self.halves)
 
 
-def absorb(state: RunningMeans, batch: Rows, centers: Centers, *, were_given: bool) -> RunningMeans:
-    """The state after a batch. `centers` are the state's, beside the batch; those that `were_given` are moved late."""
-    residuals = measure(batch, centers)
-    n_rows = state.n_rows + batch.weights.n_positive
+def absorb(state: RunningMeans, batch: Rows, policy: Policy) -> tuple[RunningMeans, float]:
+    """The state after a batch, and the batch's error before the centres moved to their new means."""
+    k = state.centers.shape[0]
+    residuals = measure(batch, beside(batch, state.centers))
     state = state._replace(recent_error=state.recent_error + residuals.error)
-    if residuals.error and _is_review_due(state, batch, residuals, were_given):
-        k = len(centers)
-        rng = np.random.default_rng(n_rows)
-        drawn = sample_by(batch, sensitivities(batch, residuals, k), _REVIEW_SAMPLE.of(batch, k), rng)
-        [(state, has_moved)] = drawn.collect(_review, state, n_rows)
-        residuals = measure(batch, beside(batch, state.centers)) if has_moved else residuals
+    if not state.is_fed:
+        weights = state.sums()[:, -1] + cluster_weights(batch, residuals.labels, k)
+        state = state._replace(is_fed=bool(batch.xp.all(weights > 0)))
+    n_rows = state.n_rows + batch.weights.n_positive
+    is_reviewed = residuals.error > 0 and _is_review_due(state, n_rows, policy)
+    if is_reviewed:
+        state, residuals = _review(state, batch, residuals, policy)
+
     found = _sum_halves(batch, residuals, state.rivals)
     halves = state.halves + found
-    last_fed = np.where(to_host(found[:, -1]) > 0, n_rows, state.last_fed)
-    means = _means(batch, _joined(halves), state.centers)
-    return state._replace(centers=means, halves=halves, last_fed=last_fed, n_rows=n_rows)
+    state = state._replace(
+        centers=_means(batch, _joined(halves), state.centers),
+        halves=halves,
+        recent_weights=state.recent_weights + found[k:, -1],
+        n_rows=n_rows,
+        error=state.error + residuals.error,
+    )
+    if is_reviewed:
+        state = state._replace(recent_weights=full(k, 0, found), reviewed_at=n_rows, recent_error=0.0)
+    return state, residuals.error
 
 
-def _is_review_due(state: RunningMeans, batch: Rows, residuals: Residuals, were_given: bool) -> bool:
+def _is_review_due(state: RunningMeans, n_rows: int, policy: Policy) -> bool:
     """While a centre has no rows, and otherwise after an interval, or sooner if the recent rows fit badly."""
     k = state.centers.shape[0]
-    n_rows = state.n_rows + batch.weights.n_positive
-    weights = to_host(state.halves[:k, -1] + state.halves[k:, -1])
-    if not weights.all() and not (weights + to_host(cluster_weights(batch, residuals.labels, k))).all():
-        return not were_given or n_rows >= _PATIENCE * k
+    if not policy.may_reassign:
+        return not state.is_fed and not policy.was_given
+    if not state.is_fed:
+        return not policy.was_given or n_rows >= _PATIENCE * k
     interval = max(_REVIEW_ROWS, _REVIEW_ROWS_PER_CLUSTER * k)
-    if were_given and n_rows < interval:
+    if policy.was_given and n_rows < interval:
         return False
     interval = min(interval, state.n_rows)
     n_recent = n_rows - state.reviewed_at
@@ -118,27 +126,37 @@ def _is_review_due(state: RunningMeans, batch: Rows, residuals: Residuals, were_
     return n_recent >= max(interval, _REVIEW_SHARE * n_rows) or excess > _SURPRISE * mean_error * interval
 
 
-def _review(batch: Rows, state: RunningMeans, n_rows: int) -> tuple[RunningMeans, bool]:
-    """The state with which to absorb a batch that lies in one block, and whether any centre has moved."""
-    xp = batch.xp
+def _review(state: RunningMeans, batch: Rows, residuals: Residuals, policy: Policy) -> tuple[RunningMeans, Residuals]:
+    """The state with which to absorb a batch, and the batch's residuals for it. A large batch sends a sample."""
     k = state.centers.shape[0]
-    rng = np.random.default_rng(n_rows)
-    has_moved = False
+    rng = np.random.default_rng(state.n_rows + batch.weights.n_positive)
+    size = _REVIEW_SAMPLE.of(batch, k)
+    if takes_all(batch, size):
+        return _split_and_merge(batch, state, policy, seed_of(rng), residuals)
+    drawn = sample_by(batch, sensitivities(batch, residuals, k), size, rng)
+    [state] = drawn.collect(lambda *arguments: _split_and_merge(*arguments)[0], state, policy, seed_of(rng))
+    return state, measure(batch, beside(batch, state.centers))
+
+
+def _split_and_merge(
+    batch: Rows, state: RunningMeans, policy: Policy, seed: int, residuals: Residuals | None = None
+) -> tuple[RunningMeans, Residuals]:
+    k = state.centers.shape[0]
+    rng = np.random.default_rng(seed)
+    residuals = residuals or measure(batch, beside(batch, state.centers))
     for _ in range(_MOST_ROUNDS):
-        residuals = measure(batch, beside(batch, state.centers))
         state, halves = _challenge_rivals(batch, state, residuals, rng)
-        means = _means(batch, halves, xp.concat([state.centers, state.rivals]))
-        is_abandoned = _are_abandoned(state, halves, n_rows)
-        last_fed = np.where(np.tile(is_abandoned, 2), 0, state.last_fed)  # so that they stay so while others are reused
-        state = state._replace(rivals=means[k:, :], last_fed=last_fed)
-        moves = _choose_moves(batch, state, halves, means, is_abandoned)
+        means = _means(batch, halves, batch.xp.concat([state.centers, state.rivals]))
+        state = state._replace(rivals=means[k:, :])
+        moves = _choose_moves(batch, halves, means, policy)
         if moves is None:
             break
         state = _move(batch, state, halves, moves)
-        has_moved = True
-        if moves.gain < _LEAST_GAIN * residuals.error:
+        is_last = moves.gain < _LEAST_GAIN * residuals.error
+        residuals = measure(batch, beside(batch, state.centers))
+        if is_last:
             break
-    return state._replace(reviewed_at=n_rows, recent_error=0.0), has_moved
+    return state, residuals
 
 
 def _challenge_rivals(
@@ -147,95 +165,75 @@ def _challenge_rivals(
     """The state with a new rival wherever the old one is idle or splits worse, and its halves with the batch added."""
     xp = batch.xp
     k = state.centers.shape[0]
-    centers = beside(batch, state.centers)
-    drawn = draw_rivals(batch, centers.values, residuals, rng)
-    challengers = unshifted(batch, drawn)
+    challengers = unshifted(batch, draw_rivals(batch, beside(batch, state.centers).values, residuals, rng))
     undivided = _undivided(state.sums())
     found = _sum_halves(batch, residuals, state.rivals)
     old = state.halves + found
     new = undivided + _sum_halves(batch, residuals, challengers)
 
     fallback = xp.concat([state.centers, state.centers])
-    old_gains, new_gains = (to_host(split_gains(_means(batch, halves, fallback), halves)) for halves in (old, new))
-    is_idle = (state.last_fed[k:] <= state.reviewed_at) & (to_host(found[k:, -1]) == 0)
-    is_beaten = from_host(np.tile(new_gains > np.where(is_idle, 0.0, old_gains), 2)[:, None], old)
-    rivals = xp.where(is_beaten[:k, :], challengers, state.rivals)
-    state = state._replace(halves=xp.where(is_beaten, undivided, state.halves), rivals=rivals)
-    return state, xp.where(is_beaten, new, old)
+    old_gains, new_gains = (split_gains(_means(batch, halves, fallback), halves) for halves in (old, new))
+    is_idle = state.recent_weights + found[k:, -1] == 0
+    is_beaten = (new_gains > xp.where(is_idle, 0.0, old_gains))[:, None]
+    in_both = xp.concat([is_beaten, is_beaten])
+    rivals = xp.where(is_beaten, challengers, state.rivals)
+    state = state._replace(halves=xp.where(in_both, undivided, state.halves), rivals=rivals)
+    return state, xp.where(in_both, new, old)
 
 
 class _Moves(NamedTuple):
-    """Cluster `split[i]` hands its second half to centre `dropped[i]`, whose own rows go to `heirs[i]`."""
+    """Cluster `split[i]` hands its second half to centre `dropped[i]`, whose own rows join `merged_into[i]`."""
 
     split: np.ndarray
     dropped: np.ndarray
-    heirs: np.ndarray  # positions in `_pieces`; -1 if the rows are forgotten
+    merged_into: np.ndarray  # positions in `_pieces`
     gain: float  # by how much the error falls
 
 
-def _choose_moves(
-    batch: Rows, state: RunningMeans, halves: Array, means: Array, is_abandoned: np.ndarray
-) -> _Moves | None:
+def _choose_moves(batch: Rows, halves: Array, means: Array, policy: Policy) -> _Moves | None:
     """The most splits such that, once they are made, as many centres can be dropped at a clearly smaller loss."""
-    k = state.centers.shape[0]
-    engine = batch.engine
-    gains = to_host(split_gains(means, halves))
-    floors = _ROUNDING * to_host(squared_norms(state.centers) * _joined(halves)[:, -1])
-    split = np.argsort(-gains, kind="stable")
-    split = split[(gains > floors)[split]][: k // 2]
+    k = halves.shape[0] // 2
+    gains = split_gains(means, halves)
+    rounding = SQUARED_MEAN_ROUNDING * squared_norms(means[:k, :]) * _joined(halves)[:, -1]
+    gains = to_host(batch.xp.where(gains > rounding, gains, 0.0))
+    split = np.argsort(-gains, kind="stable")[: min(np.count_nonzero(gains), k // 2)]
     while count := len(split):
         pieces = _pieces(halves, split)
         points = _means(batch, pieces, take(means, from_host(np.r_[:k, k + split], means)))
-        nearest = nearest_others(engine, points - points[0, :])
-        losses = to_host(pieces[:, -1] * squared_norms(points - take(points, nearest)))[:k]
-        losses = np.where(is_abandoned, 0.0, losses)
-        neighbors = to_host(nearest)
+        nearest = nearest_others(batch.engine, points - points[0, :])
+        losses, neighbors = all_to_host(pieces[:, -1] * squared_norms(points - take(points, nearest)), nearest)
+        losses[k:] = np.inf
         losses[split[neighbors[split] == k + np.arange(count)]] = np.inf  # which would only undo the split
-        dropped = least_missed(np.r_[losses, np.full(count, np.inf)], neighbors, count)
-        dropped = dropped[(dropped < k) & ~np.isin(neighbors[dropped], dropped)]
+        if not policy.may_reassign:
+            losses[losses > 0] = np.inf
+        dropped = least_missed(losses, neighbors, count)
+        dropped = dropped[~np.isin(neighbors[dropped], dropped)]
         n_worthwhile = np.count_nonzero(gains[split[: len(dropped)]] > _MARGIN * losses[dropped])
         if n_worthwhile == count:
-            heirs = np.where(is_abandoned[dropped], -1, neighbors[dropped])
-            return _Moves(split, dropped, heirs, float(gains[split].sum() - losses[dropped].sum()))
-        split = split[: max(n_worthwhile, count // 2) if n_worthwhile else 0]
+            return _Moves(split, dropped, neighbors[dropped], float(gains[split].sum() - losses[dropped].sum()))
+        split = split[:n_worthwhile]
     return None
-
-
-def _are_abandoned(state: RunningMeans, halves: Array, n_rows: int) -> np.ndarray:
-    """The centres of a poor beginning, such as a sensor's warm-up, which the stream has left for good."""
-    weights = to_host(_joined(halves)[:, -1])
-    is_fed_now = weights > to_host(state.sums()[:, -1]) * (1 + 1e-12)
-    last_fed = np.where(is_fed_now, 1.0, state.last_fed.reshape(2, -1).max(axis=0) / n_rows)
-    is_steady = weights[last_fed > 1 - _TENTH].sum() >= (1 - _TENTH) * weights.sum()
-    is_left = is_steady & (last_fed < _TENTH) & (weights < _LIGHT * weights.mean())
-    order = np.argsort(last_fed)
-    times = last_fed[order]
-    shares = np.cumsum((weights * is_left)[order]) / weights.sum()
-    end = times[is_left[order] & (shares >= _BEGINNING * times)].max(initial=-1.0)
-    return np.asarray(is_left & (last_fed <= end))
 
 
 def _move(batch: Rows, state: RunningMeans, halves: Array, moves: _Moves) -> RunningMeans:
     """Regroup the earlier rows. The centres that change go where those and the batch, as in `halves`, put them."""
     xp = batch.xp
     k = state.centers.shape[0]
-    homes = np.r_[:k, moves.dropped]  # the cluster in which each piece ends; k for none
-    homes[moves.dropped] = np.where(moves.heirs < 0, k, homes[moves.heirs])
-    has_changed = np.isin(np.arange(k), np.r_[moves.split, moves.dropped, homes[moves.dropped]])
+    labels = np.r_[:k, moves.dropped]  # the cluster in which each piece ends
+    labels[moves.dropped] = labels[moves.merged_into]
+    has_changed = np.isin(np.arange(k), np.r_[moves.split, moves.dropped, labels[moves.dropped]])
 
     def regrouped(halves: Array) -> Array:
         pieces = Block.of_points(batch.engine, _pieces(halves, moves.split))
-        return batch.engine.sum_by_label(pieces, from_host(homes, halves), k + 1)[:k, :-1]
+        return batch.engine.sum_by_label(pieces, from_host(labels, halves), k)[:, :-1]
 
-    last_fed = np.zeros(k + 1, np.int64)
-    np.maximum.at(last_fed, homes, state.last_fed.reshape(2, -1).max(axis=0)[np.r_[:k, moves.split]])
     changed = from_host(np.tile(has_changed, 2)[:, None], halves)
     centers = xp.where(changed[:k, :], _means(batch, regrouped(halves), state.centers), state.centers)
     return state._replace(
         centers=centers,
         halves=xp.where(changed, _undivided(regrouped(state.halves)), state.halves),
         rivals=xp.where(changed[:k, :], centers, state.rivals),
-        last_fed=np.where(np.tile(has_changed, 2), np.tile(last_fed[:k], 2), state.last_fed),
+        is_fed=False,
     )
 
 
@@ -247,8 +245,6 @@ def follow_user(state: RunningMeans, batch: Rows, centers: Array) -> RunningMean
     xp = batch.xp
     engine = batch.engine
     earlier = state.centers
-    if centers.shape == earlier.shape and xp.all(centers == earlier):
-        return state
     k = centers.shape[0]
     n_earlier = earlier.shape[0]
     if centers.shape[1] != earlier.shape[1]:
