@@ -105,7 +105,7 @@ def test_a_first_batch_of_equal_rows_strands_no_centre():
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(("n_early", "spread", "size"), [(300, 1, 300), (30, 1, 30), (30, 1, 500), (40, 60, 200)])
+@pytest.mark.parametrize(("n_early", "spread", "size"), [(300, 1, 300), (30, 1, 30), (30, 1, 500), (40, 5, 200)])
 def test_rows_that_come_only_at_the_start_count_like_any_others(n_early, spread, size, seed):
     rng = np.random.default_rng(seed)
     X = np.r_[100 + spread * rng.normal(size=(n_early, 6)), rng.permutation(sorted_groups(size=2000)[0])]

@@ -8,6 +8,7 @@ import numpy as np
 
 from xclust._arrays.libraries import Array, is_array, to_host
 from xclust._data.arguments import check_count
+from xclust._data.ranks.calls import refuse_sharded
 from xclust._data.rows import Rows
 from xclust._engines.interface import Centers
 from xclust.kmeans._base.model import Fit, Settings
@@ -92,6 +93,10 @@ class BalancedKMeans(KMeans):
         )
         self.size_min = size_min
         self.size_max = size_max
+
+    def _fit_rows(self, X: Any, rows: Rows) -> None:
+        refuse_sharded("BalancedKMeans", X)
+        super()._fit_rows(X, rows)
 
     def _cluster(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Fit:
         if rows.weights.values is not None:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from xclust._arrays.libraries import Array, from_host
-from xclust._arrays.ops import cast, full, take
-from xclust._data.arguments import check_count, check_flag, check_number, check_random_state
+from xclust._arrays.ops import cast, take
+from xclust._data.arguments import check_count, check_flag, check_number
 from xclust._data.metrics import UNIT_METRICS
+from xclust._data.ranks.calls import collective
 from xclust._data.reading import open_rows
 from xclust._data.rows import Rows
 from xclust._data.sampling import sample_by, takes_all
@@ -15,11 +16,10 @@ from xclust._data.shards import Shards
 from xclust._data.validation import check_column_order
 from xclust._engines.choice import Job
 from xclust._engines.interface import Centers
-from xclust._runtime.eager import eager
 from xclust._runtime.progress import progress_bar, stages, steps
 from xclust.kmeans._base.model import Fit, Model, Settings
 from xclust.kmeans._base.sklearn import UNCHANGED
-from xclust.kmeans._lloyd.loop import lloyd
+from xclust.kmeans._lloyd.loop import NearestPartition, lloyd
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, label_rows, measure
 from xclust.kmeans._lloyd.units import as_stored, beside, import_centers, inertia, read_centers, record_step, unshifted
 from xclust.kmeans._start.sampling import SampleSize, affordable, first_odds, sample
@@ -164,13 +164,15 @@ class MiniBatchKMeans(Model):
         begin(1)
         outcome = self._iterate(rows, centers, first_odds(rows), settings, rng)
         begin(2)
-        if settings.searches and outcome.residuals is not None:
-            if found := recover(rows, outcome.fit.centers, outcome.residuals, rng, was_refined=False):
-                again = self._iterate(rows, found.centers, found.odds, settings, rng)
-                outcome = min(outcome, again, key=lambda outcome: outcome.fit.error)
+        residuals = outcome.residuals if settings.searches else None
+        if residuals and (found := recover(rows, outcome.fit.centers, residuals, rng, was_refined=False)):
+            again = self._iterate(rows, found.centers, found.odds, settings, rng)
+            outcome = min(outcome, again, key=lambda outcome: outcome.fit.error)
         fit = outcome.fit
         self.n_steps_ = outcome.n_steps
-        self._seen = RunningMeans.weighing(as_stored(rows, fit.centers).unshifted, outcome.weights, len(rows), fit.error)
+        self._seen = RunningMeans.weighing(
+            as_stored(rows, fit.centers).unshifted, outcome.weights, len(rows), fit.error
+        )
         return fit if options.compute_labels else fit._replace(labels=None)
 
     def _start(self, rows: Rows, settings: Settings, options: _Options, rng: np.random.Generator) -> Array:
@@ -199,7 +201,8 @@ class MiniBatchKMeans(Model):
         may_refill = options.may_reassign or bool(settings.init)
         if takes_all(rows, max(n_rows, _START.least)) and may_refill:
             brief = settings._replace(tol=_LLOYD_TOL, max_iter=min(settings.max_iter, _LLOYD_STEPS))
-            fit, residuals = KMeans(keep_history=self.keep_history)._iterate(rows, Centers(centers), brief)
+            plain = KMeans(keep_history=self.keep_history)
+            fit, residuals = plain._iterate(rows, Centers(centers), brief, NearestPartition.of)
             fit = fit._replace(converged=fit.converged or settings.max_iter > _LLOYD_STEPS)
             return _Outcome(fit, residuals, cluster_weights(rows, residuals.labels, k), fit.n_iter)
 
@@ -232,7 +235,7 @@ class MiniBatchKMeans(Model):
         fit = fit._replace(labels=residuals.labels, error=residuals.error)
         return _Outcome(fit, residuals, cluster_weights(rows, residuals.labels, k), state.means.n_batches)
 
-    @eager
+    @collective
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Update the centres from all rows of X as one batch, of any size. `y` is ignored.
 
@@ -260,7 +263,7 @@ class MiniBatchKMeans(Model):
 
     def _first_centers(self, X: Any, rows: Rows, settings: Settings) -> Array:
         """In the user's coordinates. For a first batch with fewer rows than clusters, the rows are repeated."""
-        rng = check_random_state(self.random_state)
+        rng = rows.layout.generator(self.random_state)
         settings = self._bind_init(X, settings, rng)
         if not (settings.init or settings.refine):
             return self._given_centers(rows, settings).unshifted

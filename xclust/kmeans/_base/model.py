@@ -11,8 +11,9 @@ import numpy as np
 
 from xclust._arrays.libraries import Array, Place, in_memory, is_low_precision, namespace, on_its_device, runnable
 from xclust._arrays.rounding import EXACT_INTEGERS
-from xclust._data.arguments import check_choice, check_count, check_number, check_random_state
+from xclust._data.arguments import check_choice, check_count, check_number
 from xclust._data.metrics import CENTROID_METRICS, check_metric
+from xclust._data.ranks.calls import collective, own_part, refuse_sharded
 from xclust._data.reading import open_rows
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
@@ -21,7 +22,6 @@ from xclust._data.sources.streams import Stream
 from xclust._data.validation import as_numbers, check_column_names, check_column_order, column_names
 from xclust._engines.choice import Job
 from xclust._engines.interface import Centers
-from xclust._runtime.eager import eager
 from xclust._runtime.errors import NotFittedError
 from xclust._runtime.progress import progress_bar
 from xclust.kmeans import _pickling
@@ -101,7 +101,9 @@ class Model(Estimator, ABC):
     def labels_(self) -> Array:
         """The cluster of each row of the fit."""
         if "labels_" not in vars(self):
-            raise AttributeError(f"This {type(self).__name__} has no labels_, since it has labelled no rows. Call predict.")
+            raise AttributeError(
+                f"This {type(self).__name__} has no labels_, since it has labelled no rows. Call predict."
+            )
         return _pickling.readable(vars(self)["labels_"], "labels_")
 
     @labels_.setter
@@ -151,7 +153,7 @@ class Model(Estimator, ABC):
         model._store_names(centers)
         return model
 
-    @eager
+    @collective
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, each counted with its `sample_weight`. `y` is ignored."""
         settings = self._settings()
@@ -162,7 +164,7 @@ class Model(Estimator, ABC):
     def _fit_rows(self, X: Any, rows: Rows) -> None:
         """Fit to the rows of X, which are open already."""
         settings = self._settings()
-        rng = check_random_state(self.random_state)
+        rng = rows.layout.generator(self.random_state)
         check_enough_rows(rows, settings.k)
         check_column_order(X, self.init, "init")
         with progress_bar(type(self).__name__):
@@ -173,12 +175,12 @@ class Model(Estimator, ABC):
     @abstractmethod
     def _cluster(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Fit: ...
 
-    @eager
+    @collective
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row, as int64. X may come from any library or device."""
         return self._codebook(X).predict(X)
 
-    @eager
+    @collective
     def nearest(self, X: Any, n: int = 1) -> Neighbors:
         """The `n` nearest centres of each row, found exactly and without a table of all distances.
 
@@ -196,12 +198,12 @@ class Model(Estimator, ABC):
         """
         return self._codebook(X).nearest(X, n)
 
-    @eager
+    @collective
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre, of shape (n_samples, n_clusters): 1 - cosine under cosine."""
-        return self._as_output(self._codebook(X).transform(X), X, self.get_feature_names_out)
+        return self._as_output(self._codebook(X).transform(X), own_part(X), self.get_feature_names_out)
 
-    @eager
+    @collective
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X, so that higher is better."""
         return -self._codebook(X).inertia(X, sample_weight)
@@ -238,6 +240,7 @@ class Model(Estimator, ABC):
         """As in scikit-learn, a callable `init` gets a frame or a list as an array, and a RandomState."""
         if not callable(self.init):
             return settings
+        refuse_sharded("A function as init", X)
         is_table = isinstance(X, list | tuple) or (column_names(X) is not None and not isinstance(X, Stream))
         values = as_numbers(X, "X") if is_table else X
         return settings._replace(

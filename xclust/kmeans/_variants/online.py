@@ -152,9 +152,8 @@ def _split_and_merge(
         if moves is None:
             break
         state = _move(batch, state, halves, moves)
-        is_last = moves.gain < _LEAST_GAIN * residuals.error
         residuals = measure(batch, beside(batch, state.centers))
-        if is_last:
+        if moves.gain < _LEAST_GAIN * residuals.error:
             break
     return state, residuals
 
