@@ -4,9 +4,11 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 import xclust
 from xclust._data.reading import open_rows
+from xclust._engines.cpu.engine import CpuEngine
 from xclust._engines.interface import TILE_ROWS, Centers, Nearest, Runs
 
 KINDS = {
@@ -144,3 +146,47 @@ def test_beyond_the_budget_one_copy_is_kept_unless_the_user_set_it(monkeypatch, 
             if (tiling := panels.Tiling(block, tiles)).can_keep(BYTES):
                 tiling.keep(BYTES)
     assert len(block.copies[panels._Copies].by_kind) == n_copies
+
+
+def test_narrow_rows_among_more_centres_than_a_bound_can_number(kind):
+    rng = np.random.default_rng(0)
+    X = kind(rng.normal(size=(N_ROWS + 601, 5))).astype("f4")
+    points = X[N_ROWS:].astype("f8")
+    table = squares_in_order(X, points)
+    with opened(X) as block:
+        centers = centers_beside(block, points)
+        found = block.engine.nearest(block, centers)
+        others = block.engine.nearest(block, centers, exclude=found.labels).labels
+    np.testing.assert_array_equal(np.c_[found.labels, others], np.argsort(table, kind="stable")[:, :2])
+    assert (found.upper >= np.sqrt(table.min(1))).all()
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(3, "f4"), (70, "f4"), (1500, "f4"), (70, "f8")])
+@pytest.mark.parametrize("n_problems", [1, 2])
+def test_tables_of_distances(kind, width, dtype, n_problems):
+    X = kind(np.random.default_rng(width).normal(size=(N_ROWS, width))).astype(dtype)
+    points = X[:90].astype("f8")
+    problems = zip(np.split(X, n_problems), np.split(points, n_problems), strict=True)
+    expected = np.vstack([cdist(*problem) for problem in problems])
+    with opened(X) as block:
+        for power in 1, 2:
+            table = block.engine.distances(block, centers_beside(block, points), dtype, power == 2, n_problems)
+            assert table.dtype == dtype
+            np.testing.assert_allclose(table, expected**power, rtol=power * (1e-5 if dtype == "f4" else 1e-9))
+
+
+@pytest.mark.parametrize(("width", "k"), [(4, 400), (70, 100)])
+def test_a_large_fit_skips_centres_by_itself(monkeypatch, width, k):
+    shares = []
+    search = CpuEngine.nearest_among
+
+    def watch(engine, block, centers, tiles, candidates, *more):
+        shares.append(candidates.mean())
+        return search(engine, block, centers, tiles, candidates, *more)
+
+    monkeypatch.setattr(CpuEngine, "nearest_among", watch)
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(20_000, 4)) @ rng.normal(size=(4, width))).astype("f4")
+    model = xclust.KMeans(k, init=X[:k], max_iter=8, tol=0).fit(X)
+    assert shares[-1] < 0.7
+    np.testing.assert_array_equal(model.labels_, cdist(X, model.cluster_centers_).argmin(1))

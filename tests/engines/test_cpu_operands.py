@@ -8,8 +8,8 @@ import xclust
 from xclust._engines.cpu.base.compiler import aligned, kernel
 from xclust._engines.cpu.base.vectors import LANES
 from xclust._engines.cpu.operands.packing import BYTES, pack_panels, pack_points
-from xclust._engines.cpu.operands.product import LEVELS, has_byte_product, multiply
-from xclust._engines.cpu.operands.rows import Rows
+from xclust._engines.cpu.operands.product import PANEL_BIAS, has_byte_product, multiply
+from xclust._engines.cpu.operands.rows import StoredRows
 
 INTEGERS = [f"{sign}int{size}" for sign in ("", "u") for size in (8, 16, 32, 64)]
 
@@ -20,7 +20,7 @@ def test_rows_of_every_type_and_layout_are_read_exactly(dtype):
     whole = rng.integers(-100, 100, (9, 40)).astype(dtype)
     for data in whole, whole[::-2, 3:20], whole[:, 39:], whole[:1, :3], np.broadcast_to(whole[0], (4, 40)), whole.T:
         picks, scale, origin = rng.integers(len(data), size=7), rng.random(7), rng.random(data.shape[1])
-        points = pack_points(Rows.of_matrix(data, picks, scale, origin), np.arange(7), np.float64)
+        points = pack_points(StoredRows.of_matrix(data, picks, scale, origin), np.arange(7), np.float64)
         expected = data.astype("f8")[picks] * scale[:, None] - origin
         np.testing.assert_array_equal(points.values[:, : data.shape[1]], expected)
         np.testing.assert_allclose(points.norms, (expected**2).sum(1), rtol=1e-14)
@@ -31,7 +31,9 @@ def test_every_half_precision_value_is_read(dtype):
     data = np.arange(2**16, dtype=np.uint16).view(dtype).reshape(-1, 16)
     with np.errstate(invalid="ignore"):
         expected = data.astype("f8")
-    np.testing.assert_array_equal(pack_points(Rows.of_matrix(data), np.arange(len(data)), np.float64).values, expected)
+    np.testing.assert_array_equal(
+        pack_points(StoredRows.of_matrix(data), np.arange(len(data)), np.float64).values, expected
+    )
 
 
 @kernel
@@ -46,7 +48,7 @@ def test_products_are_within_their_bounds(dtype, width):
     rng = np.random.default_rng(width)
     X, center = rng.normal(size=(150, width)) * np.exp(3 * rng.normal(size=(150, 1))), rng.normal(size=width)
     X[3] = center
-    rows, listed = Rows.of_matrix(X, origin=center), rng.permutation(150)[:13]
+    rows, listed = StoredRows.of_matrix(X, origin=center), rng.permutation(150)[:13]
     panels, points = (pack(rows, np.arange(150), dtype) for pack in (pack_panels, pack_points))
     tables = aligned((len(panels.values), 13, LANES), np.float64 if dtype == np.float64 else np.float32)
     multiply_panels(panels, points, listed, tables)
@@ -66,12 +68,12 @@ def test_products_of_the_largest_integers_are_exact(width):
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (4, width))
     X = np.vstack([np.ones(width), np.arange(width) < 2, np.arange(width) % 4 < 2, np.arange(width) % 16 < 2, signs])
     X = np.vstack([X, -X])
-    panels, points = (pack(Rows.of_matrix(X), np.arange(16), BYTES) for pack in (pack_panels, pack_points))
-    integers = points.values.view(np.int8)[:, :width].astype("f8")
+    panels, points = (pack(StoredRows.of_matrix(X), np.arange(16), BYTES) for pack in (pack_panels, pack_points))
+    of_points = points.values.view(np.int8)[:, :width].astype("f8")
+    of_panel = panels.values[0].T.copy().view(np.uint8)[:16, :width] - np.uint8(PANEL_BIAS)
     tables = aligned((1, 16, LANES), np.float32)
     multiply_panels(panels, points, np.arange(16), tables)
-    np.testing.assert_array_equal(tables[0, :, :16], (integers @ integers.T).astype("f4"))
-    assert abs(integers).max() == LEVELS
+    np.testing.assert_array_equal(tables[0, :, :16], (of_points @ of_panel.view(np.int8).T).astype("f4"))
 
 
 def test_rows_too_wide_for_8_bits_get_their_true_neighbours():

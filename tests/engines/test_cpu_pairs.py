@@ -123,4 +123,7 @@ def test_values_on_a_lattice_do_not_all_round_one_way(monkeypatch):
     X = rows("signs along one axis", 1000, 768)
     block, groups = as_groups(X, [100] * 10)
     sums = ENGINE.reduce_distances(block, Pairs.where(np.ones((10, 1000), bool)), groups, "sum")
-    assert np.nanmax(abs(sums / np.add.reduceat(cdist(X, X), groups.starts).ravel() - 1)) < 6e-5
+    errors = abs(sums / np.add.reduceat(cdist(X, X), groups.starts).ravel() - 1)
+    is_given_up = np.isnan(errors)  # for the audit to redo
+    assert is_given_up.mean() < 0.5, is_given_up.mean()
+    assert errors[~is_given_up].max() < 6e-5

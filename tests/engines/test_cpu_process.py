@@ -145,7 +145,7 @@ def test_a_damaged_file_is_compiled_again_and_replaced(cache, damage):
     def is_compiled():
         fresh = kernel(double)
         assert fresh(21) == 42
-        return bool(fresh.stats.cache_misses)
+        return bool(fresh._cache_misses)
 
     assert is_compiled()
     [path] = cache.iterdir()

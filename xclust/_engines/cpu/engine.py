@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from xclust._arrays.libraries import Array
 from xclust._arrays.ops import Reduction
 from xclust._engines.boxes import Neighbors, Search
 from xclust._engines.cpu import matrices, open_engine
 from xclust._engines.cpu import sums as sum_kernels
-from xclust._engines.cpu.nearest import batches, neighbors, panels, tables
 from xclust._engines.cpu.nearest import centers as nearest
+from xclust._engines.cpu.nearest import neighbors, panels, tables
 from xclust._engines.cpu.nearest.search import MOST_CENTERS
 from xclust._engines.cpu.operands.rows import can_read
 from xclust._engines.cpu.pairs import reduce as pair_kernels
@@ -21,6 +19,7 @@ from xclust._engines.fallback import or_portable
 from xclust._engines.groups import Groups, Pairs
 from xclust._engines.interface import (
     ONE_PROBLEM,
+    TILE_ROWS,
     Block,
     Centers,
     Nearest,
@@ -59,6 +58,14 @@ class CpuEngine(PortableEngine):
         return tables.square_floors(block, tile, centers)
 
     @or_portable
+    def distances(
+        self, block: Block, centers: Centers, dtype: Any, squared: bool = False, n_problems: int = 1
+    ) -> Array | None:
+        if len(block) < TILE_ROWS * n_problems:  # each problem takes a call of the kernel
+            return None
+        return tables.distances(block, centers, dtype, squared, n_problems)
+
+    @or_portable
     def nearest(
         self, block: Block, centers: Centers, offsets: Array | None = None, exclude: Array | None = None
     ) -> Nearest | None:
@@ -94,9 +101,7 @@ class CpuEngine(PortableEngine):
             return nearest.nearest_few(block, centers, count, offsets)
         if offsets is not None:
             return None
-        wanted = np.arange(problems.number) if problems.wanted is None else problems.wanted
-        labels = batches.nearest_in_batch(block, centers, problems.number, wanted, count)
-        return NearestFew(labels.reshape(-1, count), None)
+        return NearestFew(nearest.nearest_in_batch(block, centers, count, problems), None)
 
     @or_portable
     def nearest_rows(self, block: Block, search: Search, queries: Array, count: int) -> Neighbors | None:

@@ -8,7 +8,7 @@ import numpy as np
 from xclust._engines.cpu.base.compiler import aligned, kernel, operand
 from xclust._engines.cpu.base.vectors import LANES, SPAN, fma, full, head, load, load_span, store, sum_lanes
 from xclust._engines.cpu.operands.packing import pack_panels
-from xclust._engines.cpu.operands.rows import Rows
+from xclust._engines.cpu.operands.rows import StoredRows
 
 _DEPTH = 96  # rows of a matrix whose panel stays in the fastest cache
 _AT_ONCE = 4  # rows of a Gram matrix whose sums are kept in registers
@@ -29,7 +29,7 @@ def _with_contiguous_rows(matrix: np.ndarray) -> np.ndarray:
     """Packing transposes a matrix several times faster than NumPy does."""
     if matrix.flags.c_contiguous or not matrix.flags.f_contiguous:
         return operand(matrix, matrix.dtype)
-    blocks = pack_panels(Rows.of_matrix(matrix.T), np.arange(matrix.shape[1]), matrix.dtype).values
+    blocks = pack_panels(StoredRows.of_matrix(matrix.T), np.arange(matrix.shape[1]), matrix.dtype).values
     return np.concatenate([*blocks[:-1], blocks[-1, :, : matrix.shape[1] - LANES * (len(blocks) - 1)]], axis=1)
 
 

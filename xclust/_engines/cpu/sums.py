@@ -8,7 +8,7 @@ from xclust._arrays.libraries import memory_budget
 from xclust._engines.cpu.base.compiler import aligned, inline, kernel, operand
 from xclust._engines.cpu.base.tasks import in_parallel, threads_for
 from xclust._engines.cpu.base.vectors import SPAN, append_lanes, fma, full, head, load_span, store, sum_lanes
-from xclust._engines.cpu.operands.rows import Rows, prefetch, read, read_time, squared_distance
+from xclust._engines.cpu.operands.rows import StoredRows, prefetch, read, read_time, squared_distance
 from xclust._engines.interface import Block, Runs
 
 # Rows are summed in pieces that depend on the data's shape alone, and the pieces' sums are added in order.
@@ -19,7 +19,7 @@ _BATCH = 1024  # positions that are listed at a time
 
 
 def squared_residuals(block: Block, centers: np.ndarray | None, labels: np.ndarray | None) -> np.ndarray:
-    rows = Rows.of(block)
+    rows = StoredRows.of(block)
     squares = np.empty(len(block))
     width = block.n_features
     points = np.zeros((1, width)) if centers is None else operand(centers, np.float64)
@@ -30,7 +30,7 @@ def squared_residuals(block: Block, centers: np.ndarray | None, labels: np.ndarr
 
 @kernel
 def _measure_residuals(
-    rows: Rows, centers: np.ndarray, labels: np.ndarray, squares: np.ndarray, start: int, stop: int
+    rows: StoredRows, centers: np.ndarray, labels: np.ndarray, squares: np.ndarray, start: int, stop: int
 ) -> None:
     for row in range(start, stop):
         prefetch(rows, min(row + rows.ahead, stop - 1))
@@ -85,7 +85,7 @@ def sum_moves(
 
 def _sum(block: Block, terms: _Terms, n_terms: int, k: int) -> np.ndarray:
     """Threads take pieces of the rows, and ranges of the labels where the pieces are too few for them."""
-    rows = Rows.of(block)
+    rows = StoredRows.of(block)
     width = block.n_features
     padded = -(-width // SPAN) * SPAN
     affordable = memory_budget(block.data) // 4 // (8 * k * padded)
@@ -105,7 +105,14 @@ def _sum(block: Block, terms: _Terms, n_terms: int, k: int) -> np.ndarray:
 
 @kernel
 def _add_terms(
-    rows: Rows, terms: _Terms, n_terms: int, n_ranges: int, pieces: _Pieces, due: np.ndarray, start: int, stop: int
+    rows: StoredRows,
+    terms: _Terms,
+    n_terms: int,
+    n_ranges: int,
+    pieces: _Pieces,
+    due: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     """The sums for some pairs of a piece and a range of labels. `due` is scratch for a batch of positions."""
     n_pieces, k, padded = pieces.sums.shape

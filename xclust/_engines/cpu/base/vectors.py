@@ -244,6 +244,13 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
     return VectorType(dtype.dtype, vector.count)(vector, dtype), generate
 
 
+@intrinsic
+def reinterpret(_: Any, vector: Any) -> Any:
+    """The bits of float32 lanes as int32, or the reverse."""
+    kind = VectorType(types.int32 if vector.dtype == types.float32 else types.float32, vector.count)
+    return kind(vector), lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(kind))
+
+
 # Making, loading and storing. An index is an integer or a tuple; axes that it leaves out start at 0.
 
 

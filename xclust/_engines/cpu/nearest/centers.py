@@ -10,14 +10,22 @@ from typing import Any
 import numpy as np
 
 from xclust._engines.cpu.base.compiler import operand
+from xclust._engines.cpu.base.tasks import in_parallel
 from xclust._engines.cpu.base.vectors import LANES
 from xclust._engines.cpu.nearest.panels import Tiling
 from xclust._engines.cpu.nearest.recheck import Exact, recheck
-from xclust._engines.cpu.nearest.screen import EXACT, Screen, empty_table, fits_float32, precisions, thresholds_of
-from xclust._engines.cpu.nearest.search import Answer, Question, Scratch, search
+from xclust._engines.cpu.nearest.screen import (
+    EXACT,
+    PackedCenters,
+    empty_table,
+    fits_float32,
+    precisions,
+    thresholds_of,
+)
+from xclust._engines.cpu.nearest.search import Answer, Question, SearchScratch, search
 from xclust._engines.cpu.operands.packing import BYTES, Packed
-from xclust._engines.cpu.operands.rows import Rows
-from xclust._engines.interface import TILE_ROWS, Block, Centers, Nearest, NearestFew
+from xclust._engines.cpu.operands.rows import StoredRows
+from xclust._engines.interface import TILE_ROWS, Block, Centers, Nearest, NearestFew, Subproblems
 
 _MOST_RECHECKS = 128  # of a row, beyond those for the centres wanted, which keeps the list of contenders small
 _SPARE_CONTENDERS = 2**12  # room in that list beyond one tile's allowance
@@ -52,13 +60,37 @@ def nearest_among(
     return Nearest(answer.labels.reshape(tiles.shape), answer.upper.reshape(tiles.shape)), answer.minima
 
 
-def nearest_in_ranges(
-    block: Block, centers: Centers, tiles: np.ndarray, wanted: np.ndarray, firsts: np.ndarray, k: int, count: int
-) -> np.ndarray:
-    """Labels by position and rank, filled for the `wanted` tiles, each among the k centres from its first on."""
-    job = _Search(Tiling(block, tiles), centers, count=count, rechecks_all=count > 1, firsts=firsts, range_size=k)
-    job.run(wanted)
-    return job.labels
+@dataclass
+class _BatchTiles:
+    """Kept with the block, since its packed rows are kept for as long as it is searched in the same tiles."""
+
+    n_problems: int = 0
+    rows: np.ndarray | None = None
+
+
+def nearest_in_batch(block: Block, centers: Centers, count: int, problems: Subproblems) -> np.ndarray:
+    """The labels of `nearest_few`, from tiles that each hold rows of one problem."""
+    n_rows = len(block) // problems.number
+    k = len(centers) // problems.number
+    tiles_each = -(-n_rows // TILE_ROWS)
+    tiles = block.copies[_BatchTiles]
+    if tiles.n_problems != problems.number:
+        padded = np.minimum(np.arange(tiles_each * TILE_ROWS), n_rows - 1)
+        tiles.rows = (n_rows * np.arange(problems.number)[:, None] + padded).reshape(-1, TILE_ROWS)
+        tiles.n_problems = problems.number
+    wanted = np.arange(problems.number) if problems.wanted is None else problems.wanted
+    firsts = np.repeat(k * np.arange(problems.number), tiles_each)
+    job = _Search(Tiling(block, tiles.rows), centers, count=count, rechecks_all=count > 1, firsts=firsts, range_size=k)
+    job.run((tiles_each * wanted[:, None] + np.arange(tiles_each)).ravel())
+
+    found = job.labels.reshape(problems.number, -1, count)[:, :n_rows]
+    labels = np.empty((len(wanted), n_rows, count), np.int64)
+
+    def drop_padding(start: int, stop: int) -> None:
+        labels[start:stop] = found[slice(start, stop) if problems.wanted is None else wanted[start:stop]]
+
+    in_parallel(drop_padding, len(wanted), n_rows * count)
+    return labels.reshape(-1, count)
 
 
 @dataclass
@@ -93,7 +125,11 @@ class _Search:
         self.k = range_size or len(centers)
         stored, points = centers.for_differences(tiling.block)
         self.exact = Exact(
-            Rows.of(stored), operand(points, np.float64), operand(offsets, np.float64), tiling.order, stored.tie_gap
+            StoredRows.of(stored),
+            operand(points, np.float64),
+            operand(offsets, np.float64),
+            tiling.order,
+            stored.tie_gap,
         )
 
         bounds = np.float32 if fits_float32(tiling.block) else np.float64
@@ -132,8 +168,8 @@ class _Search:
     def _search(self, tiles: np.ndarray, precision: Any) -> np.ndarray:
         """Returns the tiles that are left."""
         if precision == EXACT:
-            screen = Screen.exact(self.exact.centers, self.offsets)
-        elif not (screen := Screen.of(self.centers, self.offsets, precision)).is_in_range():
+            screen = PackedCenters.exact(self.exact.centers, self.offsets)
+        elif not (screen := PackedCenters.of(self.centers, self.offsets, precision)).is_in_range():
             return tiles
         question = self.question
         answer = self.answer
@@ -145,18 +181,24 @@ class _Search:
         allowance = count * (each if answer.labels.size else each + 1), min(share, _MOST_RECHECKS / k)
         room = int(TILE_ROWS * (allowance[0] + allowance[1] * k)) + LANES + _SPARE_CONTENDERS
         is_left = np.zeros(len(tiles), bool)
+        is_plain = answer.labels.size and not question.candidates.size
+        is_narrow = is_plain and precision == np.float32 and self.tiling.block.n_features < thresholds.byte_columns
 
         def work(panels: Packed, slots: np.ndarray, part: slice) -> None:
             table = empty_table(self.tiling.block, k, precision)
             some = tiles[part]
             flags = is_left[part]
-            scratch = Scratch(np.arange(k), table, np.empty((count - 1, LANES), table.dtype), np.empty(room, np.int64))
+            leaders = np.empty((count - 1, LANES), table.dtype)
+            scratch = SearchScratch(np.arange(k), table, leaders, np.empty(room, np.int64))
             while len(some):
-                n_done, n_contenders = search(question, screen, panels, some, slots, allowance, answer, scratch, flags)
+                n_done, n_contenders = search(
+                    question, screen, panels, some, slots, allowance, answer, scratch, flags, is_narrow or None
+                )
                 contenders = scratch.contenders[:n_contenders]
                 if count > 1:  # by centre, since with so many for each row it is the centres that miss the cache
                     contenders.sort()
-                recheck(self.exact, contenders, self.labels, self.squares)
+                if n_contenders:
+                    recheck(self.exact, contenders, self.labels, self.squares)
                 some = some[n_done:]
                 slots = slots[n_done:]
                 flags = flags[n_done:]

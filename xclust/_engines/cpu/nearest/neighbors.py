@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._arrays.distances import product_error
+from xclust._arrays.rounding import FLOAT32_UNDERFLOW, FLOAT64_UNDERFLOW
 from xclust._engines.boxes import Boxes, Neighbors, Search, by_node
 from xclust._engines.cpu.base.compiler import aligned, inline, kernel, operand
 from xclust._engines.cpu.base.tasks import in_parallel, scratch_bytes
@@ -26,7 +27,7 @@ from xclust._engines.cpu.base.vectors import (
 )
 from xclust._engines.cpu.operands.packing import BYTES, Packed, in_bytes, in_float64, pack_panels, pack_points
 from xclust._engines.cpu.operands.product import GROUP, has_byte_product, multiply
-from xclust._engines.cpu.operands.rows import Rows, squared_distance
+from xclust._engines.cpu.operands.rows import StoredRows, squared_distance
 from xclust._engines.interface import Block
 from xclust._engines.thresholds import CpuThresholds
 from xclust._runtime.progress import steps
@@ -34,9 +35,6 @@ from xclust._runtime.progress import steps
 _FIRST_PART = 1024  # rows, on which a screen's precision is first judged
 _RECHECK_COST = 64  # in cells of the next finer screen
 _TABLE_ROWS = 8 * GROUP
-# More than a product can lose to it.
-_FLOAT32_UNDERFLOW = 1e-32
-_FLOAT64_UNDERFLOW = 1e-300
 
 
 class _Lists(NamedTuple):
@@ -81,7 +79,7 @@ class _Tree(NamedTuple):
     @classmethod
     def of_one_leaf(cls, block: Block, rows: np.ndarray) -> "_Tree":
         """No walk looks at the box of the root."""
-        points = pack_points(Rows.of(block.unshifted), rows, np.float64).values
+        points = pack_points(StoredRows.of(block.unshifted), rows, np.float64).values
         corners = np.empty((0, 0))
         return cls(points, rows[None, :], corners, corners, rows[:0], rows[:0])
 
@@ -92,7 +90,7 @@ class _Part(NamedTuple):
     points: Packed
     rows: np.ndarray
     places: np.ndarray  # 0, 1, 2, ...
-    exact: Rows
+    exact: StoredRows
     shrink: float  # with both squared lengths shrunk so, a product gives a lower bound
 
 
@@ -182,7 +180,7 @@ def _parts(block: Block, dtype: Any) -> Iterator[np.ndarray]:
 
 
 def _walk_tree(block: Block, tree: _Tree, lists: _Lists, p: int) -> None:
-    rows = Rows.of(block.unshifted)
+    rows = StoredRows.of(block.unshifted)
     width = block.n_features
 
     def walk(start: int, stop: int) -> None:
@@ -266,12 +264,14 @@ def _walk(panels: np.ndarray, start: int, tree: _Tree, p: int, lists: _Lists, la
 def _screen_all(block: Block, lists: _Lists, dtypes: list[Any]) -> None:
     """In the first of the `dtypes`, until it causes too many rechecks in vain, and then in the next."""
     for rows in _parts(block, np.float32):
-        n_entered, n_in_vain = _screen_part(Rows.of(block), Rows.of(block.unshifted), rows, lists, dtypes[0])
+        n_entered, n_in_vain = _screen_part(
+            StoredRows.of(block), StoredRows.of(block.unshifted), rows, lists, dtypes[0]
+        )
         if len(dtypes) > 1 and n_in_vain > 4 * n_entered + len(rows) * len(lists.queries) / _RECHECK_COST:
             dtypes = dtypes[1:]
 
 
-def _screen_part(screened: Rows, exact: Rows, rows: np.ndarray, lists: _Lists, dtype: Any) -> np.ndarray:
+def _screen_part(screened: StoredRows, exact: StoredRows, rows: np.ndarray, lists: _Lists, dtype: Any) -> np.ndarray:
     width = screened.width
     table_type = np.float64 if dtype == np.float64 else np.float32
     shrink = 1 - product_error(0 if dtype == BYTES else width, table_type, np)
@@ -293,7 +293,7 @@ def _screen_part(screened: Rows, exact: Rows, rows: np.ndarray, lists: _Lists, d
 
 
 @inline
-def _square_floors(
+def _lower_bounds(
     panel: Packed, lengths: Vector, points: Packed, place: int, products: Vector, shrink: float
 ) -> Vector:
     """Lower bounds on the squared distances to a point. `lengths` are those of the panel's rows."""
@@ -304,7 +304,7 @@ def _square_floors(
         ceilings = convert(rounded + fma(load(panel.losses, 0), reach, lengths * loss), np.float64)
     else:
         ceilings = convert(products, np.float64)
-    underflow = _FLOAT64_UNDERFLOW if in_float64(panel.values) else _FLOAT32_UNDERFLOW
+    underflow = FLOAT64_UNDERFLOW if in_float64(panel.values) else FLOAT32_UNDERFLOW
     return fma(ceilings, -2, fma(load(panel.norms, 0), shrink, shrink * points.norms[place] - underflow))
 
 
@@ -323,7 +323,7 @@ def _scan(
         multiply(panel.values[0], points.values, points.starts, listed, table)
         for place in range(len(listed)):
             row = part.rows[start + place]
-            lower = _square_floors(panel, lengths, points, start + place, load(table, place), part.shrink)
+            lower = _lower_bounds(panel, lengths, points, start + place, load(table, place), part.shrink)
             contenders = _contenders(lists, lanes, lower, row)
             while contenders:
                 lane = first_bit(contenders)

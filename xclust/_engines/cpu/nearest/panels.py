@@ -12,7 +12,7 @@ from xclust._engines.cpu.base.tasks import in_parallel, scratch_bytes
 from xclust._engines.cpu.base.vectors import LANES
 from xclust._engines.cpu.nearest.screen import EXACT, precisions
 from xclust._engines.cpu.operands.packing import BYTES, Packed, pack_panels
-from xclust._engines.cpu.operands.rows import Rows, read_time
+from xclust._engines.cpu.operands.rows import StoredRows, read_time
 from xclust._engines.interface import TILE_ROWS, Block
 from xclust._runtime.config import get_config
 
@@ -29,9 +29,9 @@ class _Copy(NamedTuple):
 
 @dataclass
 class _Copies:
-    """One in the order of the rows and one in that of the last tiles, by LANES, which may differ among workers."""
+    """One in the order of the rows and one in that of the last tiles, by whether there are tiles."""
 
-    by_kind: dict[tuple[bool, int], _Copy] = field(default_factory=dict)
+    by_kind: dict[bool, _Copy] = field(default_factory=dict)
 
 
 class Tiling:
@@ -40,7 +40,7 @@ class Tiling:
     def __init__(self, block: Block, tiles: np.ndarray | None = None) -> None:
         self.block = block
         self._copies = block.copies[_Copies].by_kind
-        self._kind = (tiles is not None, LANES)
+        self._kind = tiles is not None
         copy = self._copies.get(self._kind)
         if copy is None or copy.tiles is not tiles:
             self._copies.pop(self._kind, None)
@@ -69,7 +69,7 @@ class Tiling:
             return self._copy.panels
         if self._size(precision) > self._room():
             self._copies.clear()
-        rows = Rows.of(self.block)
+        rows = StoredRows.of(self.block)
         panels = Packed.empty_panels(len(self.order), self.block.n_features, precision)
 
         def pack(start: int, stop: int) -> None:
@@ -85,7 +85,7 @@ class Tiling:
         tiles: np.ndarray,
         precision: Any,
         n_centers: float,
-        rows: Rows | None = None,
+        rows: StoredRows | None = None,
     ) -> None:
         """On threads, call `function(panels, slots, part)`, where `tiles[part]` lie at `slots` among the panels.
 
@@ -104,7 +104,7 @@ class Tiling:
             in_parallel(visit_kept, len(tiles), tile_time, tracked=True)
             return
 
-        source = Rows.of(self.block) if rows is None else rows
+        source = StoredRows.of(self.block) if rows is None else rows
 
         def pack_and_visit(start: int, stop: int) -> None:
             positions = (tiles[start:stop, None] * TILE_ROWS + np.arange(TILE_ROWS)).ravel()

@@ -10,7 +10,7 @@ import numpy as np
 
 from xclust._engines.cpu.base.compiler import inline, kernel
 from xclust._engines.cpu.base.vectors import SPAN, add_in_order, head, load_span
-from xclust._engines.cpu.operands.rows import Rows, prefetch, read, squared_distance
+from xclust._engines.cpu.operands.rows import StoredRows, prefetch, read, squared_distance
 
 POSITION_BITS = 39  # a contender is one number: a centre in the high bits, and a position in these
 _POSITION = 2**POSITION_BITS - 1
@@ -20,7 +20,7 @@ _NOBODY = -1
 class Exact(NamedTuple):
     """What `Centers.for_differences` gives, with the offsets if there are any."""
 
-    rows: Rows
+    rows: StoredRows
     centers: np.ndarray
     offsets: np.ndarray
     order: np.ndarray  # the row at each position

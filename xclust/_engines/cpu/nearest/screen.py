@@ -13,25 +13,24 @@ import numpy as np
 
 from xclust._arrays.distances import product_error
 from xclust._arrays.libraries import memory_budget
+from xclust._arrays.rounding import FLOAT32_UNDERFLOW
 from xclust._engines.cpu.base.compiler import aligned, inline, operand
 from xclust._engines.cpu.base.vectors import LANES, Vector, convert, fma, full, load, minimum, store
 from xclust._engines.cpu.operands.packing import BYTES, Packed, in_float64, pack_points
 from xclust._engines.cpu.operands.product import GROUP, has_byte_product, multiply
-from xclust._engines.cpu.operands.rows import Rows
+from xclust._engines.cpu.operands.rows import StoredRows
 from xclust._engines.interface import Block, Centers
 from xclust._engines.thresholds import CpuThresholds
 
 EXACT = np.float64
 _LARGEST_TERM = 1e32  # with the rows' squares under 1e30, no sum overflows
 _TABLES_IN_BUDGET = 128  # one for each thread of a large machine
-# Bytes.
-_NEAR_CACHE = 2**15
-_FAR_CACHE = 2**22
+_NEAR_CACHE = 2**15  # bytes
+_FAR_CACHE = 2**22  # bytes
 _FEW_COLUMNS = 16  # products of so few would wait for a table beyond the nearest cache
-_UNDERFLOW = 2.0**-106  # more than a square can lose among the least numbers of float32
 
 
-class Screen(NamedTuple):
+class PackedCenters(NamedTuple):
     """Centres, prepared for one precision."""
 
     points: np.ndarray  # -2 c, packed; the centres themselves for exact squares
@@ -43,14 +42,14 @@ class Screen(NamedTuple):
     lengths: np.ndarray  # at least those of the rounded points
 
     @classmethod
-    def exact(cls, centers: np.ndarray, offsets: np.ndarray | None) -> "Screen":
+    def exact(cls, centers: np.ndarray, offsets: np.ndarray | None) -> "PackedCenters":
         starts = np.zeros(len(centers)) if offsets is None else operand(offsets, np.float64)
         unused = np.empty(0, np.float32)
         return cls(centers, starts, 0.0, unused, unused, unused, unused)
 
     @classmethod
-    def of(cls, centers: Centers, offsets: np.ndarray | None, precision: Any) -> "Screen":
-        packed = centers.copies[_PackedCenters].by_precision
+    def of(cls, centers: Centers, offsets: np.ndarray | None, precision: Any) -> "PackedCenters":
+        packed = centers.copies[_Directions].by_precision
         if precision not in packed:
             packed[precision] = pack_directions(centers.values, precision)
         # A sum that starts from the centre's term is up to twice as large at each of its roundings.
@@ -68,14 +67,14 @@ class Screen(NamedTuple):
 
 
 @dataclass
-class _PackedCenters:
+class _Directions:
     by_precision: dict[Any, Packed] = field(default_factory=dict)
 
 
 def pack_directions(centers: np.ndarray, precision: Any) -> Packed:
     """-2 c for each centre."""
     k = len(centers)
-    return pack_points(Rows.of_matrix(centers, scale=np.full(k, -2.0)), np.arange(k), precision)
+    return pack_points(StoredRows.of_matrix(centers, scale=np.full(k, -2.0)), np.arange(k), precision)
 
 
 def thresholds_of(block: Block) -> CpuThresholds:
@@ -107,7 +106,7 @@ def empty_table(block: Block, k: int, precision: Any) -> np.ndarray:
 
 
 @inline
-def fill_table(screen: Screen, panel: np.ndarray, listed: np.ndarray, table: np.ndarray) -> Vector:
+def fill_table(screen: PackedCenters, panel: np.ndarray, listed: np.ndarray, table: np.ndarray) -> Vector:
     """Scores for the listed centres, and each lane's least. In 8 bits, products that `byte_bounds` makes scores of."""
     if not in_float64(panel):
         return multiply(panel, screen.points, screen.starts, listed, table)
@@ -124,28 +123,23 @@ def fill_table(screen: Screen, panel: np.ndarray, listed: np.ndarray, table: np.
 
 
 @inline
-def byte_estimates(screen: Screen, center: int, products: Vector, steps: Vector) -> Vector:
-    return fma(products * steps, screen.steps[center], screen.terms[center])
-
-
-@inline
 def byte_bounds(
-    screen: Screen, center: int, products: Vector, steps: Vector, losses: Vector, lengths: Vector
+    screen: PackedCenters, center: int, products: Vector, steps: Vector, losses: Vector, lengths: Vector
 ) -> tuple[Vector, Vector]:
     """The least and the greatest score that the rows' and the centre's losses leave possible."""
-    estimates = byte_estimates(screen, center, products, steps)
-    doubts = fma(losses, screen.lengths[center], lengths * screen.losses[center])
-    return estimates - doubts, estimates + doubts
+    estimates = fma(products * steps, screen.steps[center], screen.terms[center])
+    errors = fma(losses, screen.lengths[center], lengths * screen.losses[center])
+    return estimates - errors, estimates + errors
 
 
 @inline
-def own_terms(screen: Screen, norms: Vector) -> Vector:
+def own_terms(screen: PackedCenters, norms: Vector) -> Vector:
     return norms * (1 - screen.error if screen.error else 0)
 
 
 @inline
-def upper_bounds(screen: Screen, scores: Vector, norms: Vector) -> Vector:
+def upper_bounds(screen: PackedCenters, scores: Vector, norms: Vector) -> Vector:
     """On the squares with these scores, from d^2 <= lower + 2 error (|x|^2 + |c|^2) and |c|^2 <= 2 |x|^2 + 2 d^2."""
     if not screen.error:
         return scores
-    return fma(norms, 1 + 5 * screen.error, scores) * (1 / (1 - 4 * screen.error)) + _UNDERFLOW
+    return fma(norms, 1 + 5 * screen.error, scores) * (1 / (1 - 4 * screen.error)) + FLOAT32_UNDERFLOW

@@ -29,8 +29,9 @@ from xclust._engines.cpu.base.vectors import (
     store,
     where,
 )
+from xclust._engines.cpu.nearest.narrow import least_two
 from xclust._engines.cpu.nearest.recheck import POSITION_BITS
-from xclust._engines.cpu.nearest.screen import Screen, byte_bounds, fill_table, own_terms, upper_bounds
+from xclust._engines.cpu.nearest.screen import PackedCenters, byte_bounds, fill_table, own_terms, upper_bounds
 from xclust._engines.cpu.operands.packing import Packed, in_bytes, in_float64
 from xclust._engines.interface import TILE_ROWS
 
@@ -54,7 +55,7 @@ class Answer(NamedTuple):
     minima: np.ndarray  # (n_tiles, k)
 
 
-class Scratch(NamedTuple):
+class SearchScratch(NamedTuple):
     listed: np.ndarray  # (k,): the tile's candidates
     table: np.ndarray  # (any, LANES); longer lists of centres are taken in parts
     leaders: np.ndarray  # (count - 1, LANES): each row's least upper bounds so far, in order
@@ -64,19 +65,21 @@ class Scratch(NamedTuple):
 @kernel
 def search(
     question: Question,
-    screen: Screen,
+    screen: PackedCenters,
     panels: Packed,
     tiles: np.ndarray,
     slots: np.ndarray,
     allowance: tuple[float, float],
     answer: Answer,
-    scratch: Scratch,
+    scratch: SearchScratch,
     is_left: np.ndarray,
+    is_narrow: bool | None,
 ) -> tuple[int, int]:
     """Screen the `tiles`, which are packed at `slots` among the panels, or mark them in `is_left`.
 
     The `allowance` of contenders for each row is a constant and a share of the candidates. Returns how many tiles were
-    taken before the contenders might overflow their list, and how many that holds.
+    taken before the contenders might overflow their list, and how many that holds. With `is_narrow`, a tile's panels go
+    to `least_two` until one has a close call. Numba compiles no branch that asks for an argument that is None.
     """
     n_contenders = 0
     for number in range(len(tiles)):
@@ -85,7 +88,7 @@ def search(
         for first in range(0, question.candidates.shape[1], SPAN):
             is_candidate = head(load_span(question.candidates, (tile, first)) != 0, len(scratch.listed) - first)
             n_listed = append_lanes(scratch.listed, n_listed, first, is_candidate)
-        if question.firsts.size:
+        if question.firsts.size and scratch.listed[0] != question.firsts[tile]:
             for place in range(n_listed):
                 scratch.listed[place] = question.firsts[tile] + place
         listed = scratch.listed[:n_listed]
@@ -98,9 +101,18 @@ def search(
             for place in range(n_listed):
                 answer.minima[tile, listed[place]] = np.inf
         end = n_contenders
+        is_certain = True
         for start in range(0, min(TILE_ROWS, question.n_positions - tile * TILE_ROWS), LANES):
             position = tile * TILE_ROWS + start
             slot = slots[number] * TILE_ROWS + start
+            if is_narrow is not None and is_certain:
+                norms = convert(load(panels.norms, slot), np.float32)
+                panel = panels.values[slot // LANES]
+                exclude = question.exclude[position:]
+                labels, upper, is_certain = least_two(screen, listed[0], n_listed, panel, norms, exclude)
+                if is_certain:
+                    _answer(answer, position, labels, upper)
+                    continue
             if end <= limit:
                 end = _search_panel(question, screen, panels, position, slot, listed, answer, scratch, end, limit)
         is_left[number] = end > limit
@@ -109,15 +121,21 @@ def search(
 
 
 @inline
+def _answer(answer: Answer, position: int, labels: Vector, squares: Vector) -> None:
+    store(answer.labels, position, labels)
+    store(answer.upper, position, sqrt(squares) * MARGIN + _LEAST_BOUND)
+
+
+@inline
 def _search_panel(
     question: Question,
-    screen: Screen,
+    screen: PackedCenters,
     panels: Packed,
     position: int,
     slot: int,
     listed: np.ndarray,
     answer: Answer,
-    scratch: Scratch,
+    scratch: SearchScratch,
     end: int,
     limit: int,
 ) -> int:
@@ -150,8 +168,7 @@ def _search_panel(
                 answer.minima[tile, part[place]] = min(answer.minima[tile, part[place]], least)
 
     if answer.labels.size:
-        store(answer.labels, position, maximum(tally - k, 0))
-        store(answer.upper, position, sqrt(upper) * MARGIN + _LEAST_BOUND)
+        _answer(answer, position, convert(maximum(tally - k, 0), np.int32), upper)
     is_close = head(tally >= (2 * k if answer.labels.size else 0), min(question.n_positions - position, LANES))
     if not bits(is_close):
         return end
@@ -175,7 +192,13 @@ def _search_panel(
 
 @inline
 def _score(
-    question: Question, screen: Screen, panels: Packed, position: int, slot: int, part: np.ndarray, scratch: Scratch
+    question: Question,
+    screen: PackedCenters,
+    panels: Packed,
+    position: int,
+    slot: int,
+    part: np.ndarray,
+    scratch: SearchScratch,
 ) -> tuple[Vector, Vector]:
     """Fill the table. Returns each row's least score, and the least greatest score that is not among its leaders."""
     table = scratch.table

@@ -39,8 +39,15 @@ from xclust._engines.cpu.base.vectors import (
     sum_lanes,
     where,
 )
-from xclust._engines.cpu.operands.product import CHUNK, HAS_SHORT_SUMS, LEVELS, LONGEST_HALF, PANEL_BIAS
-from xclust._engines.cpu.operands.rows import Rows, prefetch, read
+from xclust._engines.cpu.operands.product import (
+    CHUNK,
+    HAS_SHORT_SUMS,
+    LEVELS,
+    LONGEST_PANEL_HALF,
+    LONGEST_POINT_HALF,
+    PANEL_BIAS,
+)
+from xclust._engines.cpu.operands.rows import StoredRows, prefetch, read
 
 BYTES = np.int32  # the type of operands in 8 bits, four to a word
 _WHOLE = 1.5 * 2**23  # adding this to a float32 and taking it away rounds to a whole number
@@ -81,8 +88,8 @@ class Packed(NamedTuple):
     def empty_points(cls, n_rows: int, width: int, dtype: Any) -> "Packed":
         if dtype != BYTES:
             return cls._empty((n_rows, -(-width // SPAN) * SPAN), n_rows, dtype)
-        n_chunks = -(-width // CHUNK)
-        return cls._empty((n_rows, n_chunks * (CHUNK // 4 + HAS_SHORT_SUMS)), n_rows, dtype)
+        n_starts = -(-width // CHUNK) if HAS_SHORT_SUMS else 0
+        return cls._empty((n_rows, -(-width // (4 * SPAN)) * SPAN + n_starts), n_rows, dtype)
 
     @classmethod
     def empty_panels(cls, n_rows: int, width: int, dtype: Any) -> "Packed":
@@ -120,14 +127,14 @@ def _dither(width: int) -> np.ndarray:
     return np.concatenate([values, np.zeros(SPAN)], dtype=np.float32)
 
 
-def pack_points(rows: Rows, index: np.ndarray, dtype: Any) -> Packed:
+def pack_points(rows: StoredRows, index: np.ndarray, dtype: Any) -> Packed:
     """The rows at `index`, as points."""
     points = Packed.empty_points(len(index), rows.width, dtype)
     pack(rows, operand(index, np.int64), np.empty(0), Packer.of_points(points, rows.width), 0)
     return points
 
 
-def pack_panels(rows: Rows, index: np.ndarray, dtype: Any, out: Packed | None = None, first: int = 0) -> Packed:
+def pack_panels(rows: StoredRows, index: np.ndarray, dtype: Any, out: Packed | None = None, first: int = 0) -> Packed:
     """The rows at `index`, as panels: new ones, or those of `out` from row `first` on."""
     out = Packed.empty_panels(len(index), rows.width, dtype) if out is None else out
     pack(rows, operand(index, np.int64), np.empty(0), Packer.of_panels(out, rows.width), first)
@@ -135,7 +142,7 @@ def pack_panels(rows: Rows, index: np.ndarray, dtype: Any, out: Packed | None = 
 
 
 @kernel
-def pack(rows: Rows, index: np.ndarray, center: np.ndarray, packer: Packer, first: int) -> None:
+def pack(rows: StoredRows, index: np.ndarray, center: np.ndarray, packer: Packer, first: int) -> None:
     """Write the rows at `index`, less `center` unless that is empty, to the result from its row `first` on.
 
     The last row is repeated to fill the last panel.
@@ -166,7 +173,7 @@ def _copy_lanes(source: np.ndarray, count: int, target: np.ndarray, first: int) 
 
 
 @inline
-def _pack_point(rows: Rows, row: int, center: np.ndarray, packer: Packer, place: int) -> None:
+def _pack_point(rows: StoredRows, row: int, center: np.ndarray, packer: Packer, place: int) -> None:
     points = packer.points
     squares = full(SPAN, 0, np.float64)
     for column in range(0, rows.width, SPAN):
@@ -182,12 +189,13 @@ def _pack_point(rows: Rows, row: int, center: np.ndarray, packer: Packer, place:
     points.norms[place] = sum_lanes(squares)
     points.starts[place] = 0
     if in_bytes(points.values):
-        _round_to_bytes(packer.line, rows.width, packer.dither, points, place)
+        step = _least_step(packer.line, rows.width, not packer.panels.norms.size)
+        _round_to_bytes(packer.line, rows.width, step, packer.dither, points, place)
 
 
 @inline
-def _least_step(line: np.ndarray, width: int) -> Any:
-    """With which no value exceeds LEVELS, and no half of a chunk is too long for a short sum."""
+def _least_step(line: np.ndarray, width: int, is_point: bool) -> Any:
+    """With which no value exceeds LEVELS, and short sums neither saturate nor overflow."""
     sizes = full(SPAN, LEVELS * _LEAST_STEP, np.float32)
     longest = np.float32(0)
     for chunk in range(0, width, CHUNK):
@@ -196,15 +204,18 @@ def _least_step(line: np.ndarray, width: int) -> Any:
             values = load_span(line, column)
             sizes = maximum(sizes, abs(values))
             squares = fma(values, values, squares)
+            if HAS_SHORT_SUMS and is_point:
+                pairs = abs(values + load_span(line, column + 1))
+                sizes = maximum(sizes, where((lane_numbers(SPAN) & 1) == 0, pairs, 0))
         if HAS_SHORT_SUMS:
             low, high = _sum_halves(squares)
             longest = max(longest, low, high)
-    return max(max_lanes(sizes) / np.float32(LEVELS), np.sqrt(longest + _UNDERFLOW) / np.float32(LONGEST_HALF))
+    allowed = np.float32(LONGEST_POINT_HALF if is_point else LONGEST_PANEL_HALF)
+    return max(max_lanes(sizes) / np.float32(LEVELS), np.sqrt(longest + _UNDERFLOW) / allowed)
 
 
 @inline
-def _round_to_bytes(line: np.ndarray, width: int, dither: np.ndarray, points: Packed, place: int) -> None:
-    step = _least_step(line, width)
+def _round_to_bytes(line: np.ndarray, width: int, step: Any, dither: np.ndarray, points: Packed, place: int) -> None:
     per_step = np.float32(1) / step
     integers = points.values.view(np.int8)
     lost = shift = total = full(SPAN, 0, np.float32)

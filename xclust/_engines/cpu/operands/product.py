@@ -10,8 +10,9 @@ has one of three instructions for them:
 | `pmaddubsw` | other AVX2 and AVX-512 | unsigned          | two halves of 16 bits, each for two columns |
 
 Widening the halves costs as much as a product, so they are *short sums* over a CHUNK of columns. Packing rounds so
-coarsely that a half's integers have a length of at most sqrt(2^15), and by Cauchy-Schwarz its true sum then fits. On
-the way it may wrap around, and the panel's bias is taken out modulo 2^16.
+coarsely that the lengths of two rows' integers in a half multiply to under 2^15, and by Cauchy-Schwarz its true sum
+then fits. On the way it may wrap around, and the panel's bias is taken out modulo 2^16. The instruction itself would
+saturate, unless the sum of each pair of a point's integers is within LEVELS + 2 of zero.
 """
 
 from functools import reduce
@@ -67,10 +68,13 @@ def _byte_instruction() -> str | None:
 
 BYTE_INSTRUCTION = _byte_instruction()
 HAS_SHORT_SUMS = BYTE_INSTRUCTION == "pmaddubsw"
-LEVELS = 90 if HAS_SHORT_SUMS else 127  # on each side of zero; `pmaddubsw` would saturate at 2 * (2 * 91) * 91
+LEVELS = 127  # on each side of zero
 PANEL_BIAS = 0 if BYTE_INSTRUCTION == "sdot" else LEVELS  # added to each byte of a panel, to make it unsigned
-CHUNK = 64  # columns
-LONGEST_HALF = 175  # before rounding, which adds up to 1 in each of 32 columns: (175 + sqrt(32))^2 < 2^15
+CHUNK = 32  # columns
+# Before rounding, which adds up to 1 in each of 16 columns: (188 + 4) (166 + 4) < 2^15. Points get the lesser share,
+# since their pairs limit them anyway.
+LONGEST_PANEL_HALF = 188
+LONGEST_POINT_HALF = 166
 _MOST_BYTE_COLUMNS = 2**16  # a product of twice as many could overflow int32
 GROUP = 4 if N_REGISTERS == 32 else 5  # points at a time: enough sums in registers to keep the multipliers busy
 

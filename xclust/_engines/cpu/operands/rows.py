@@ -48,7 +48,7 @@ def can_read(block: Any) -> bool:
     return len(block) > 0 and _type_number(block.data.dtype) >= 0 and not block.has_long_integers
 
 
-class Rows(NamedTuple):
+class StoredRows(NamedTuple):
     """Row i stands for `(data[picks[i]] - row_means[i]) * scale[i] - origin`. What a block lacks is empty here."""
 
     memory: np.ndarray  # the bytes from the lowest row of the data to the end of the highest
@@ -65,13 +65,13 @@ class Rows(NamedTuple):
     row_means: np.ndarray
 
     @classmethod
-    def of(cls, block: Any) -> "Rows":
+    def of(cls, block: Any) -> "StoredRows":
         return cls.of_matrix(block.data, block.picks, block.scale, block.origin, block.row_means)
 
     @classmethod
     def of_matrix(
         cls, data: np.ndarray, picks: Any = None, scale: Any = None, origin: Any = None, row_means: Any = None
-    ) -> "Rows":
+    ) -> "StoredRows":
         (n_rows, width) = data.shape
         itemsize = data.itemsize
         if data.strides[1] != itemsize and width > 1:
@@ -172,7 +172,7 @@ def _prefetch_line(_: Any, memory: Any, offset: Any) -> Any:
 
 
 @inline
-def prefetch(rows: Rows, row: int) -> None:
+def prefetch(rows: StoredRows, row: int) -> None:
     """Start to bring a row into the cache. Rows that are read out of order would each wait for the memory."""
     start = rows.first + (rows.picks[row] if rows.picks.size else row) * rows.stride
     length = min(rows.width * rows.itemsize, _PREFETCHED_BYTES)
@@ -182,7 +182,7 @@ def prefetch(rows: Rows, row: int) -> None:
 
 
 @inline
-def read(rows: Rows, row: int, column: int) -> Vector:
+def read(rows: StoredRows, row: int, column: int) -> Vector:
     """SPAN values of a row from `column` on. Lanes beyond its end hold anything: `head` clears them."""
     place = np.uint64(row)  # spares the test for a negative index
     stored = rows.picks[place] if rows.picks.size else row
@@ -199,7 +199,7 @@ def read(rows: Rows, row: int, column: int) -> Vector:
 
 
 @inline
-def squared_distance(rows: Rows, row: int, points: np.ndarray, point: int) -> float:
+def squared_distance(rows: StoredRows, row: int, points: np.ndarray, point: int) -> float:
     """|row - points[point]|^2, by differences in float64."""
     squares = full(SPAN, 0, np.float64)
     for column in range(0, rows.width, SPAN):

@@ -9,17 +9,17 @@ from xclust._engines.cpu.base.compiler import operand
 from xclust._engines.cpu.base.tasks import in_parallel
 from xclust._engines.cpu.base.vectors import LANES
 from xclust._engines.cpu.operands.packing import BYTES, Packed, Packer, pack
-from xclust._engines.cpu.operands.rows import Rows, read_time
+from xclust._engines.cpu.operands.rows import StoredRows, read_time
 from xclust._engines.cpu.sums import sum_by_label
 from xclust._engines.groups import Groups
 from xclust._engines.interface import Block, Engine
 
 
-class Members(NamedTuple):
+class PackedMembers(NamedTuple):
     """The vectors have a value for each member."""
 
     points: np.ndarray  # less their group's origin
-    memory: Rows  # the same, for `prefetch`
+    memory: StoredRows  # the same, for `prefetch`
     starts: np.ndarray  # for `multiply`
     numbers: np.ndarray  # 0, 1, 2, ..., for its lists
     norms: np.ndarray
@@ -38,9 +38,9 @@ class Rounding(NamedTuple):
 
 
 @dataclass
-class _Copies:
-    in_floats: Members | None = None
-    in_bytes: tuple[Members, Rounding] | None = None
+class _PackedCopies:
+    in_floats: PackedMembers | None = None
+    in_bytes: tuple[PackedMembers, Rounding] | None = None
 
 
 def total_weights(groups: Groups) -> np.ndarray:
@@ -51,22 +51,24 @@ def _shares(groups: Groups) -> np.ndarray:
     return (1.0 if groups.weights is None else groups.weights) / np.repeat(total_weights(groups), groups.sizes)
 
 
-def in_floats(groups: Groups) -> Members:
+def in_floats(groups: Groups) -> PackedMembers:
     """In the type of the offsets."""
-    copies = groups.copies[_Copies]
+    copies = groups.copies[_PackedCopies]
     dtype = groups.offsets.dtype
     n = len(groups.offsets)
     if copies.in_floats is None:
         shares = np.concatenate([_shares(groups), np.zeros(LANES)], dtype=dtype)
         vectors = np.zeros(n, dtype), np.arange(n), operand(groups.norms, dtype), shares
         points = operand(groups.offsets, dtype)
-        copies.in_floats = Members(points, Rows.of_matrix(points), *vectors, operand(groups.centers, np.float64))
+        copies.in_floats = PackedMembers(
+            points, StoredRows.of_matrix(points), *vectors, operand(groups.centers, np.float64)
+        )
     return copies.in_floats
 
 
-def in_bytes(groups: Groups, engine: Engine, are_forms: bool) -> tuple[Members, Rounding]:
+def in_bytes(groups: Groups, engine: Engine, are_forms: bool) -> tuple[PackedMembers, Rounding]:
     """The origins are the groups' exact means, on which the correction of sums relies. Forms keep their centres."""
-    copies = groups.copies[_Copies]
+    copies = groups.copies[_PackedCopies]
     if copies.in_bytes is None:
         plain = in_floats(groups)
         means = np.zeros_like(plain.origins)
@@ -78,7 +80,7 @@ def in_bytes(groups: Groups, engine: Engine, are_forms: bool) -> tuple[Members, 
         lengths = np.sqrt(points.norms).astype(np.float32) + points.losses
         rounded = plain._replace(
             points=points.values,
-            memory=Rows.of_matrix(points.values),
+            memory=StoredRows.of_matrix(points.values),
             starts=points.starts,
             origins=plain.origins + means,
         )
@@ -88,7 +90,7 @@ def in_bytes(groups: Groups, engine: Engine, are_forms: bool) -> tuple[Members, 
 
 
 def _round(offsets: np.ndarray, means: np.ndarray, groups: Groups) -> Packed:
-    rows = Rows.of_matrix(offsets)
+    rows = StoredRows.of_matrix(offsets)
     ends = np.cumsum(groups.sizes)
     points = Packed.empty_points(len(offsets), rows.width, BYTES)
 

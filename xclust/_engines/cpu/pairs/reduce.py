@@ -18,9 +18,9 @@ from xclust._engines.cpu.base.compiler import aligned, operand
 from xclust._engines.cpu.base.tasks import in_parallel, scratch_bytes
 from xclust._engines.cpu.base.vectors import LANES
 from xclust._engines.cpu.operands.product import has_byte_product
-from xclust._engines.cpu.operands.rows import Rows
+from xclust._engines.cpu.operands.rows import StoredRows
 from xclust._engines.cpu.pairs import reductions
-from xclust._engines.cpu.pairs.members import Members, Rounding, in_bytes, in_floats, total_weights
+from xclust._engines.cpu.pairs.members import PackedMembers, Rounding, in_bytes, in_floats, total_weights
 from xclust._engines.cpu.pairs.mirror import Links
 from xclust._engines.cpu.pairs.reductions import (
     BY_PRODUCTS,
@@ -44,7 +44,7 @@ _HOW = {"sum": SUM, "min": reductions.MIN, "max": reductions.MAX}
 _AUDITED = 32  # pairs of each group
 _TOLERANCE = 1.5e-5  # for the worst of them: the worst of all is then about three times this, and a row may have 1e-4
 _MOST_BIAS = 4e-6  # for their mean: a silhouette takes two sums, and the mean silhouette may be off by 1e-5
-_MOST_DOUBT = 2.5e-5  # the standard deviation of a sum's relative error, if the members' errors did not cancel at all
+_MOST_NOISE = 2.5e-5  # the standard deviation of a sum's relative error, if the members' errors did not cancel at all
 _TRIAL_PAIRS = 128
 _MOST_REDONE = 0.6  # of the pairs: 8 bits take about a third of the time of float32
 _LEAST_PANELS = 3  # for each member, below which rounding it and auditing cost more than 8 bits save
@@ -86,7 +86,7 @@ def sum_squared_forms(block: Block, pairs: Pairs, forms: Groups, thresholds: Cpu
 
 def tabulate_sums(block: Block, groups: Groups, p: float, thresholds: CpuThresholds) -> np.ndarray:
     """The sums for all groups and rows. A panel meets all groups in one go, which suits tiny ones."""
-    rows = Rows.of(block)
+    rows = StoredRows.of(block)
     arguments = in_floats(groups.from_zero), np.cumsum(groups.sizes), _method(block, p, thresholds)
     totals = total_weights(groups)[:, None]
     sums = np.empty((len(totals), len(block)))
@@ -120,11 +120,11 @@ class _Reduction:
     def __init__(self, block: Block, groups: Groups, how: int, method: int | None, thresholds: CpuThresholds) -> None:
         self.thresholds = thresholds
         self.block = block
-        self.rows = Rows.of(block)
+        self.rows = StoredRows.of(block)
         self.groups = groups
         self.how = how
         self.method = method
-        self.members: Members = in_floats(groups)
+        self.members: PackedMembers = in_floats(groups)
         self.rounding: Rounding | None = None
         if method is None:
             self.members, self.rounding = in_bytes(groups, block.engine, how == FORMS)
@@ -205,14 +205,14 @@ class _Reduction:
 
 
 def _corrected_means(results: np.ndarray, variances: np.ndarray, width: int) -> np.ndarray:
-    """NaN where too much doubt is left."""
+    """NaN where too much noise is left."""
     means = results[VALUE]
     mean_squares = results[MEAN_SQUARE]
     exact_squares = results[NORM] + variances
     # With the dither a row's loss points in a random direction, so its products are 1 / sqrt(width) of their bound.
     noise = np.sqrt(results[NOISE] / width) / exact_squares
     spread = np.sqrt(np.abs(mean_squares / means**2 - 1))
-    return np.where(noise * spread <= _MOST_DOUBT, means + (exact_squares - mean_squares) / (2 * means), np.nan)
+    return np.where(noise * spread <= _MOST_NOISE, means + (exact_squares - mean_squares) / (2 * means), np.nan)
 
 
 def _form_ceilings(results: np.ndarray, n_forms: np.ndarray) -> np.ndarray:

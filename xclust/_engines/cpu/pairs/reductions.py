@@ -23,9 +23,9 @@ from xclust._engines.cpu.base.vectors import (
 )
 from xclust._engines.cpu.operands.packing import BYTES, Packed, Packer, pack
 from xclust._engines.cpu.operands.product import GROUP, multiply
-from xclust._engines.cpu.operands.rows import Rows, prefetch
+from xclust._engines.cpu.operands.rows import StoredRows, prefetch
 from xclust._engines.cpu.pairs.distances import fill_by_differences, fill_from_products
-from xclust._engines.cpu.pairs.members import Members, Rounding
+from xclust._engines.cpu.pairs.members import PackedMembers, Rounding
 from xclust._engines.cpu.pairs.rounded import RoundedPanel, fill_for_extreme, fill_for_sum, less_twice_product
 
 SUM, MIN, MAX, FORMS = range(4)
@@ -66,10 +66,10 @@ def _batch(precision: Any, how: int) -> int:
 
 @kernel
 def reduce_panels(
-    rows: Rows,
+    rows: StoredRows,
     index: np.ndarray,
     jobs: np.ndarray,
-    members: Members,
+    members: PackedMembers,
     rounding: Rounding | None,
     method: int | None,
     how: int,
@@ -147,7 +147,13 @@ def reduce_panels(
 
 @kernel
 def tabulate_panels(
-    rows: Rows, index: np.ndarray, members: Members, ends: np.ndarray, method: int, scratch: Scratch, means: np.ndarray
+    rows: StoredRows,
+    index: np.ndarray,
+    members: PackedMembers,
+    ends: np.ndarray,
+    method: int,
+    scratch: Scratch,
+    means: np.ndarray,
 ) -> None:
     """means[group, i] is the mean distance from row `index[i]` to a group, and is padded to whole panels.
 
@@ -171,7 +177,7 @@ def tabulate_panels(
 
 
 @inline
-def _multiply(panel: Packed, members: Members, listed: np.ndarray, table: np.ndarray) -> None:
+def _multiply(panel: Packed, members: PackedMembers, listed: np.ndarray, table: np.ndarray) -> None:
     """For consecutive members, which the processor would not fetch in time by itself."""
     for place in range(0, len(listed), GROUP):
         for member in members.numbers[listed[place] + GROUP : listed[place] + 2 * GROUP]:
@@ -181,7 +187,7 @@ def _multiply(panel: Packed, members: Members, listed: np.ndarray, table: np.nda
 
 @inline
 def _fill_floats(
-    panel: Packed, members: Members, listed: np.ndarray, method: int, only_products: bool, table: np.ndarray
+    panel: Packed, members: PackedMembers, listed: np.ndarray, method: int, only_products: bool, table: np.ndarray
 ) -> None:
     if method != BY_PRODUCTS:
         fill_by_differences(panel.values[0], members.points, listed, method, table)
@@ -194,7 +200,7 @@ def _fill_floats(
 
 @inline
 def _sum_forms(
-    panel: RoundedPanel, members: Members, rounding: Rounding | None, listed: np.ndarray, table: np.ndarray
+    panel: RoundedPanel, members: PackedMembers, rounding: Rounding | None, listed: np.ndarray, table: np.ndarray
 ) -> Vector:
     total = full(LANES, 0, table.dtype)
     for place in range(len(listed)):
@@ -207,7 +213,7 @@ def _sum_forms(
 
 @inline
 def _sum_distances(
-    members: Members, rounding: Rounding | None, listed: np.ndarray, table: np.ndarray
+    members: PackedMembers, rounding: Rounding | None, listed: np.ndarray, table: np.ndarray
 ) -> tuple[Vector, Vector]:
     total = square = full(LANES, 0, table.dtype)
     for place in range(len(listed)):
@@ -220,7 +226,7 @@ def _sum_distances(
 
 
 @inline
-def _noise(panel: Packed, members: Members, rounding: Rounding, listed: np.ndarray) -> Vector:
+def _noise(panel: Packed, members: PackedMembers, rounding: Rounding, listed: np.ndarray) -> Vector:
     norm = loss = 0.0
     for member in range(np.uint64(listed[0]), np.uint64(listed[-1] + 1)):
         norm += members.shares[member] * np.float64(rounding.lengths[member]) ** 2
@@ -232,7 +238,7 @@ def _noise(panel: Packed, members: Members, rounding: Rounding, listed: np.ndarr
 @inline
 def _sum_mirrored(
     panel: Packed,
-    members: Members,
+    members: PackedMembers,
     rounding: Rounding | None,
     listed: np.ndarray,
     table: np.ndarray,

@@ -27,8 +27,8 @@ from xclust._engines.cpu.base.vectors import (
     sum_lanes,
 )
 from xclust._engines.cpu.operands.packing import Packed
-from xclust._engines.cpu.operands.rows import Rows, read
-from xclust._engines.cpu.pairs.members import Members, Rounding
+from xclust._engines.cpu.operands.rows import StoredRows, read
+from xclust._engines.cpu.pairs.members import PackedMembers, Rounding
 
 _CLOSE = 0.2  # squares below this share of |x|^2 + |y|^2 are too rough
 
@@ -37,7 +37,7 @@ class RoundedPanel(NamedTuple):
     """A panel in 8 bits, and where to find its rows and the centre of its group in full precision."""
 
     packed: Packed  # with its shifts times minus its steps. The members' shifts are in their `starts`.
-    rows: Rows
+    rows: StoredRows
     lanes: np.ndarray  # the row in each lane that is not padding
     group: int
 
@@ -51,7 +51,7 @@ def less_twice_product(terms: Any, products: Vector, panel: RoundedPanel, roundi
 
 @inline
 def fill_for_sum(
-    panel: RoundedPanel, members: Members, rounding: Rounding, listed: np.ndarray, table: np.ndarray
+    panel: RoundedPanel, members: PackedMembers, rounding: Rounding, listed: np.ndarray, table: np.ndarray
 ) -> int:
     norms = convert(load(panel.packed.norms, 0), np.float32)
     n_redone = 0
@@ -68,7 +68,7 @@ def fill_for_sum(
 @inline
 def fill_for_extreme(
     panel: RoundedPanel,
-    members: Members,
+    members: PackedMembers,
     rounding: Rounding,
     listed: np.ndarray,
     table: np.ndarray,
@@ -84,9 +84,9 @@ def fill_for_extreme(
     for place in range(len(listed)):
         member = np.uint64(listed[place])
         squares = less_twice_product(norms + members.norms[member], load(table, place), panel, rounding, member) * sign
-        doubts = fma(losses, rounding.lengths[member], lengths * rounding.losses[member])
-        store(table, place, squares - doubts)
-        ceilings = minimum(squares + doubts, ceilings)
+        errors = fma(losses, rounding.lengths[member], lengths * rounding.losses[member])
+        store(table, place, squares - errors)
+        ceilings = minimum(squares + errors, ceilings)
     for place in range(len(listed)):
         lanes = bits(load(table, place) <= ceilings)
         store(table, place, full(LANES, sign * np.inf, np.float32))

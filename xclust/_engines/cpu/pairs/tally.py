@@ -28,7 +28,7 @@ from xclust._engines.cpu.base.vectors import (
 )
 from xclust._engines.cpu.operands.packing import Packed, pack_panels, pack_points
 from xclust._engines.cpu.operands.product import GROUP, multiply
-from xclust._engines.cpu.operands.rows import Rows
+from xclust._engines.cpu.operands.rows import StoredRows
 from xclust._engines.cpu.pairs.distances import fill_by_differences, fill_from_products
 from xclust._engines.interface import Block
 from xclust._engines.tallies import CELL_BITS, Grid, Marks, Query, Sums, Tally, takes_products
@@ -131,7 +131,7 @@ class _Counter(NamedTuple):
 def tally_distances(block: Block, marks: Marks, others: Block, other_marks: Marks, query: Query) -> Tally:
     dtype = np.dtype(block.dtype)
     plan = _Plan.of(query, block.n_features, others is block)
-    rows, other_rows = (Rows.of(each if plan.by_product else each.unshifted) for each in (block, others))
+    rows, other_rows = (StoredRows.of(each if plan.by_product else each.unshifted) for each in (block, others))
     counters = [_Counter.empty(plan, dtype)]
     most = memory_budget(block.data) // (4 * sum(array.nbytes for array in counters[0]))
     counters += [_Counter.empty(plan, dtype) for _ in range(min(team_size(), most) - 1)]
