@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 from xclust._arrays.libraries import Array, Place
 from xclust._arrays.snapshot import Snapshot
+from xclust._arrays.sparse import Columns
 from xclust._data.arguments import check_count
+from xclust._data.columns import columns_in_use, in_columns, narrowed
 from xclust._data.origin import Origin
-from xclust._data.reading import Reader, read_weighted
+from xclust._data.reading import Reader, open_for, read_weighted
 from xclust._data.rows import Rows
 from xclust._data.shards import Local, Shards
-from xclust._data.sources import Source, open_source
+from xclust._data.sources import Source
 from xclust._engines.choice import Job
 from xclust._engines.interface import Centers
 from xclust._runtime.progress import progress_bar, steps
@@ -75,10 +77,10 @@ class Codebook:
         source = self._open(X, keeps_missing=sample_weight is not None)
         job = Job(n_passes * self.centers.shape[0])
         with source.layout.place.active():
-            yield read_weighted(source, self.metric, job, sample_weight, for_nearest=True)
+            yield narrowed(read_weighted(source, self.metric, job, sample_weight, for_nearest=True), self.centers)
 
     def _open(self, X: Any, keeps_missing: bool = False) -> Source:
-        source = open_source(X, keeps_missing=keeps_missing)
+        source = open_for(X, self.metric, keeps_missing=keeps_missing)
         if source.n_features != (expected := self.centers.shape[1]):
             raise ValueError(
                 f"X has {source.n_features} features, but {self.owner} is expecting {expected} features as input."
@@ -93,7 +95,8 @@ class Codebook:
         reader = Reader.of(source, self.metric, job, for_nearest)
         place = source.layout.place
         with place.active(), progress_bar(self.owner):
-            apply = partial(_apply, function, reader, *self._prepare(reader, place))
+            columns = columns_in_use(source.arrays, source.n_features, self.centers) if source.is_sparse else None
+            apply = partial(_apply, function, reader, columns, *self._prepare(reader, place, columns))
             if not isinstance(source.arrays, Local):  # workers cannot reach this process's bar
                 return source.arrays.map(apply, source.layout.starts)
             begin = steps(len(source.arrays))
@@ -103,8 +106,12 @@ class Codebook:
                 results.append(apply(data, start))
             return Local(results)
 
-    def _prepare(self, reader: Reader, place: Place) -> _Prepared:
-        kind = place.xp, str(place.device), reader.engine.name, reader.is_low_precision
+    def _prepare(self, reader: Reader, place: Place, columns: Columns | None) -> _Prepared:
+        if columns is not None:  # which are others for the next rows, so nothing is kept
+            values = read_centers(columns.narrow(self.centers), self.metric, place)
+            check_centers(values, self.metric, "cluster_centers_")
+            return _Prepared(None, Centers(values))
+        kind = place.xp, str(place.device), reader.engine.name, reader.is_low_precision, reader.is_sparse
         known = self._prepared.get(kind)
         if known is not None and self.snapshot.is_copy:
             return known
@@ -119,12 +126,13 @@ class Codebook:
 def _apply(
     function: Callable[[Rows, Centers], Any],
     reader: Reader,
+    columns: Columns | None,
     origin: Origin | None,
     centers: Centers,
     data: Array,
     start: int,
 ) -> Any:
-    rows = reader.read_block(data, start, origin)
+    rows = in_columns(reader.read_block(data, start, origin), columns)
     was_refused = origin is not None and rows.origin is None  # because it would have erased a row
     return function(rows, Centers(centers.unshifted) if was_refused else centers)
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from xclust._arrays.libraries import Array, from_host
 from xclust._arrays.ops import cast, take
+from xclust._arrays.rounding import SQUARED_MEAN_ROUNDING
 from xclust._data.arguments import check_count, check_flag, check_number
 from xclust._data.metrics import UNIT_METRICS
 from xclust._data.ranks.calls import collective
 from xclust._data.reading import open_rows
 from xclust._data.rows import Rows
-from xclust._data.sampling import sample_by, takes_all
+from xclust._data.sampling import as_matrix, sample_by, takes_all
 from xclust._data.shards import Shards
 from xclust._data.validation import check_column_order
 from xclust._engines.choice import Job
@@ -101,6 +102,7 @@ class MiniBatchKMeans(Model):
 
     n_steps_: int
     _seen: RunningMeans
+    _seen_columns: np.ndarray | None  # those that `_seen` has, if sparse rows left others unused
 
     def __init__(
         self,
@@ -170,9 +172,8 @@ class MiniBatchKMeans(Model):
             outcome = min(outcome, again, key=lambda outcome: outcome.fit.error)
         fit = outcome.fit
         self.n_steps_ = outcome.n_steps
-        self._seen = RunningMeans.weighing(
-            as_stored(rows, fit.centers).unshifted, outcome.weights, len(rows), fit.error
-        )
+        stored = as_stored(rows, fit.centers).unshifted
+        self._remember(rows, RunningMeans.weighing(stored, outcome.weights, len(rows), fit.error))
         return fit if options.compute_labels else fit._replace(labels=None)
 
     def _start(self, rows: Rows, settings: Settings, options: _Options, rng: np.random.Generator) -> Array:
@@ -184,7 +185,7 @@ class MiniBatchKMeans(Model):
         if not settings.init:
             if callable(self.init) and options.init_size is not None and not takes_all(rows, size):
                 [values] = sample(rows, size, rng, favor_far=False).collect(_values)
-                settings = self._bind_init(rows.layout.home.adopt(values), settings, rng)
+                settings = self._bind_init(values if rows.is_sparse else rows.layout.home.adopt(values), settings, rng)
             given = [self._given_centers(rows, settings).values for _ in range(settings.n_init)]
             if len(given) == 1 and not settings.refine:
                 return given[0]
@@ -251,7 +252,8 @@ class MiniBatchKMeans(Model):
                     self._absorb(rows, self._resume(rows, codebook.centers, settings), settings)
             else:
                 check_column_order(X, self.init, "init")
-                with open_rows(X, settings.metric, Job(settings.k), sample_weight=sample_weight) as rows:
+                with open_rows(X, settings.metric, Job(settings.k), sample_weight=sample_weight) as opened:
+                    rows = self._narrowed(opened, settings)
                     self._absorb(rows, RunningMeans.unfed(self._first_centers(X, rows, settings)), settings)
         if self._known_names() is None:
             self._store_names(X)
@@ -273,12 +275,16 @@ class MiniBatchKMeans(Model):
 
     def _resume(self, rows: Rows, shown: Array, settings: Settings) -> RunningMeans:
         """What the model has seen, for the centres that the user sees."""
-        seen = self._seen.at(rows.layout.place) if hasattr(self, "_seen") else None
+        seen = None
+        if hasattr(self, "_seen"):
+            seen = self._seen.in_columns(getattr(self, "_seen_columns", None), rows).at(rows.layout.place)
         n_clusters = shown.shape[0] if seen is None else seen.n_clusters
         if settings.metric != self._metric or settings.k not in (shown.shape[0], n_clusters):
             raise ValueError("n_clusters or metric has changed since the first batch. Call fit, or use a new model.")
-        centers = read_centers(shown, rows.metric, rows.layout.place)
-        if seen is not None and centers.shape == seen.centers.shape and rows.xp.all(centers == seen.centers):
+        centers = read_centers(
+            shown if rows.columns is None else rows.columns.narrow(shown), rows.metric, rows.layout.place
+        )
+        if seen is not None and centers.shape == seen.centers.shape and _are_same(rows, centers, seen.centers):
             return seen
         centers = import_centers(rows, shown, "cluster_centers_").unshifted
         return RunningMeans.unfed(centers) if seen is None else follow_user(seen, rows, centers)
@@ -293,7 +299,11 @@ class MiniBatchKMeans(Model):
             labels, error = label_rows(rows, stored)
         self._store_fit(rows, shown, Fit(stored.values, labels, error, getattr(self, "n_iter_", 0) + 1, False))
         self.n_steps_ = getattr(self, "n_steps_", 0) + 1
-        self._seen = seen._replace(centers=stored.unshifted)
+        self._remember(rows, seen._replace(centers=stored.unshifted))
+
+    def _remember(self, rows: Rows, seen: RunningMeans) -> None:
+        self._seen = seen
+        self._seen_columns = None if rows.columns is None else rows.columns.used
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -317,7 +327,16 @@ class _Outcome(NamedTuple):
     n_steps: int
 
 
+def _are_same(rows: Rows, centers: Array, earlier: Array) -> bool:
+    """Among other columns, the same centres are scaled to unit length with other roundings."""
+    if rows.is_sparse:
+        return np.allclose(centers, earlier, rtol=SQUARED_MEAN_ROUNDING**0.5, atol=0)
+    return bool(rows.xp.all(centers == earlier))
+
+
 def _values(drawn: Rows) -> Array:
+    if drawn.is_sparse:
+        return as_matrix([drawn.blocks.only()]).csr
     return cast(unshifted(drawn, drawn.blocks.only().read_all()), drawn.result_dtype)
 
 

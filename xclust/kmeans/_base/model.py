@@ -9,9 +9,19 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, Place, in_memory, is_low_precision, namespace, on_its_device, runnable
+from xclust._arrays.libraries import (
+    Array,
+    Place,
+    host_memory,
+    in_memory,
+    is_low_precision,
+    namespace,
+    on_its_device,
+    runnable,
+)
 from xclust._arrays.rounding import EXACT_INTEGERS
 from xclust._data.arguments import check_choice, check_count, check_number
+from xclust._data.columns import narrowed
 from xclust._data.metrics import CENTROID_METRICS, check_metric
 from xclust._data.ranks.calls import collective, own_part, refuse_sharded
 from xclust._data.reading import open_rows
@@ -29,7 +39,9 @@ from xclust.kmeans._base.sklearn import Estimator
 from xclust.kmeans._codebook import Codebook, Neighbors
 from xclust.kmeans._lloyd.objective import measure
 from xclust.kmeans._lloyd.units import (
+    as_stored,
     check_centers,
+    export_centers,
     export_labels,
     import_centers,
     inertia,
@@ -40,6 +52,7 @@ from xclust.kmeans._pickling import Step
 
 _DRAWN_STARTS = 10  # by default, as in scikit-learn, where a start is no better than chance
 _USUAL_PASSES = 30  # of a fit that is not cut short
+_CENTER_COPIES = 8  # in float64, that a fit holds at once: centres, sums, the halves of splits and working copies
 
 
 class Settings(NamedTuple):
@@ -167,6 +180,7 @@ class Model(Estimator, ABC):
         rng = rows.layout.generator(self.random_state)
         check_enough_rows(rows, settings.k)
         check_column_order(X, self.init, "init")
+        rows = self._narrowed(rows, settings)
         with progress_bar(type(self).__name__):
             fit = self._cluster(rows, self._bind_init(X, settings, rng), rng)
         _check_resolution(rows, fit)
@@ -236,6 +250,17 @@ class Model(Estimator, ABC):
             verbose=check_number("verbose", self.verbose, 0) > 0,
         )
 
+    def _narrowed(self, rows: Rows, settings: Settings) -> Rows:
+        """Sparse rows in the columns that they or the given centres use, if so many centres fit in memory."""
+        if not rows.is_sparse:
+            return rows
+        if settings.init:
+            rows = narrowed(rows)
+        elif not callable(self.init) and (given := self._init_values()).shape[1:] == (rows.n_features,):
+            rows = narrowed(rows, given)
+        _check_memory(rows, settings.k)
+        return rows
+
     def _bind_init(self, X: Any, settings: Settings, rng: np.random.Generator) -> Settings:
         """As in scikit-learn, a callable `init` gets a frame or a list as an array, and a RandomState."""
         if not callable(self.init):
@@ -257,9 +282,9 @@ class Model(Estimator, ABC):
     def _given_centers(self, rows: Rows, settings: Settings) -> Centers:
         k = settings.k
         centers = in_memory(as_numbers(settings.given(), "init"))
-        if tuple(centers.shape) != (k, rows.n_features):
+        if tuple(centers.shape) != (k, rows.full_width):
             raise ValueError(
-                f"init must have the shape (n_clusters, n_features) = {(k, rows.n_features)}, "
+                f"init must have the shape (n_clusters, n_features) = {(k, rows.full_width)}, "
                 f"got {tuple(centers.shape)}."
             )
         return import_centers(rows, centers, "init")
@@ -288,15 +313,15 @@ class Model(Estimator, ABC):
 
     def _store_fit(self, rows: Rows, shown: Array, fit: Fit) -> None:
         """`shown` are the fit's centres as the user will see them."""
-        self.cluster_centers_ = rows.layout.home.adopt(shown)
+        self.cluster_centers_ = export_centers(rows, shown)
         vars(self).pop("labels_", None)
         if fit.labels is not None:
-            self.labels_ = export_labels(rows, fit.labels, fit.centers)
+            self.labels_ = export_labels(rows, fit.labels, lambda: as_stored(rows, fit.centers))
         self.inertia_ = inertia(rows, fit.error)
         self.n_iter_ = fit.n_iter
         self.converged_ = fit.converged
         self.history_ = fit.history
-        self.n_features_in_ = rows.n_features
+        self.n_features_in_ = rows.full_width
         self._metric = rows.metric
 
     def _store_names(self, X: Any) -> None:
@@ -352,6 +377,17 @@ def copy_centers(values: Array) -> Array:
     xp = namespace(values)
     with on_its_device(values):
         return home.adopt(xp.astype(values, xp.float32 if is_low_precision(values) else xp.float64, copy=True))
+
+
+def _check_memory(rows: Rows, k: int) -> None:
+    """Sparse rows can be small though their centres, which are dense, are not."""
+    center_bytes = np.dtype(rows.result_dtype).itemsize * rows.full_width + 8 * _CENTER_COPIES * rows.n_features
+    if k * center_bytes > (memory := host_memory()):
+        raise ValueError(
+            f"{k:,} dense centres of {rows.full_width:,} columns need {k * center_bytes / 2**30:,.1f} GiB, and this "
+            f"machine has {memory / 2**30:,.1f}. At most {memory // center_bytes:,} clusters would fit. Or use "
+            "fewer columns, by a vectorizer's max_features, min_df or n_features."
+        )
 
 
 def _check_resolution(rows: Rows, fit: Fit) -> None:

@@ -1,5 +1,7 @@
 """Centres and errors as the user sees them, from and to the coordinates of the blocks."""
 
+from collections.abc import Callable
+
 from xclust._arrays.libraries import Array, Place, to_host
 from xclust._arrays.ops import cast, full, put, squared_norms
 from xclust._data.metrics import as_read
@@ -39,6 +41,7 @@ def check_centers(values: Array, metric: str, name: str) -> None:
 
 def import_centers(rows: Rows, centers: Array, name: str) -> Centers:
     """The user's centres, checked, beside the rows."""
+    centers = centers if rows.columns is None else rows.columns.narrow(centers)
     values = read_centers(centers, rows.metric, rows.layout.place)
     check_centers(values, rows.metric, name)
     return beside(rows, values)
@@ -59,16 +62,21 @@ def round_centers(rows: Rows, centers: Array) -> Array:
     return cast(unshifted(rows, centers), rows.result_dtype)
 
 
+def export_centers(rows: Rows, shown: Array) -> Array:
+    """Centres from `round_centers`, with all columns of X and in the user's library."""
+    return rows.layout.home.adopt(shown if rows.columns is None else rows.columns.widen(shown))
+
+
 def as_stored(rows: Rows, centers: Array) -> Centers:
     """Centres as `predict` will find them once they are rounded, so that a fit's labels can be the same."""
     return beside(rows, read_centers(round_centers(rows, centers), rows.metric, rows.layout.place))
 
 
-def export_labels(rows: Rows, labels: Shards, centers: Array) -> Array:
+def export_labels(rows: Rows, labels: Shards, centers: Callable[[], Centers]) -> Array:
     """A label for every row of X. One of weight 0 goes to the nearest of the centres, or gets -1 if it has no place."""
     if rows.whole is None:
         return rows.layout.export(labels)
-    return rows.whole.export(rows.blocks.map(_with_absent, labels, as_stored(rows, centers), rows.metric))
+    return rows.whole.export(rows.blocks.map(_with_absent, labels, centers(), rows.metric))
 
 
 def _with_absent(block: Block, labels: Array, centers: Centers, metric: str) -> Array:
@@ -79,6 +87,6 @@ def _with_absent(block: Block, labels: Array, centers: Centers, metric: str) -> 
 
 def record_step(rows: Rows, labels: Shards, centers: Array, earlier: Array | None = None) -> Step:
     """The labels were assigned to the `earlier` centres, if not to these."""
-    shown = rows.layout.home.adopt(round_centers(rows, centers))
-    every_label = export_labels(rows, labels, centers if earlier is None else earlier)
+    shown = export_centers(rows, round_centers(rows, centers))
+    every_label = export_labels(rows, labels, lambda: Centers(centers if earlier is None else earlier))
     return Step(every_label, shown, inertia(rows, measure(rows, Centers(centers), labels).error))

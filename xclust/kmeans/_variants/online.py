@@ -78,6 +78,21 @@ class RunningMeans(NamedTuple):
         centers, halves, rivals, recent_weights = map(place.adopt, self[:4])
         return RunningMeans(centers, halves, rivals, recent_weights, *self[4:])
 
+    def in_columns(self, own: np.ndarray | None, batch: Rows) -> "RunningMeans":
+        """The state, which has the columns `own` or else all, in those that a batch and the centres use."""
+        if own is None and batch.columns is None:
+            return self
+        own = np.arange(self.centers.shape[1]) if own is None else own
+        wanted = np.arange(batch.n_features) if batch.columns is None else batch.columns.used
+        _, sources, targets = np.intersect1d(own, wanted, assume_unique=True, return_indices=True)
+
+        def moved(points: Array) -> np.ndarray:
+            values = np.zeros((points.shape[0], len(wanted)))
+            values[:, targets] = to_host(points)[:, sources]
+            return np.hstack([values, to_host(points)[:, len(own) :]])  # with the weights of sums
+
+        return self._replace(centers=moved(self.centers), halves=moved(self.halves), rivals=moved(self.rivals))
+
     def sums(self) -> Array:
         return _joined(self.halves)
 
