@@ -188,6 +188,16 @@ def test_impossible_limits_are_refused(options, message):
         BalancedKMeans(7, **options).fit(rows("normal"))
 
 
-def test_weights_are_refused():
+@pytest.mark.parametrize(("padding", "metric"), [(np.nan, "euclidean"), (0, "cosine")])
+def test_rows_without_weight_do_not_count(backend, padding, metric):
+    X = rows("skewed")
+    X[120:] = padding
+    model = BalancedKMeans(4, metric=metric, random_state=0)
+    labels = backend.host(model.fit_predict(backend.array(X), sample_weight=np.arange(150) < 120))
+    assert np.bincount(labels + 1).tolist() == [30] * 5
+    assert model.inertia_ == pytest.approx(model.fit(X[:120]).inertia_)
+
+
+def test_other_weights_are_refused():
     with pytest.raises(ValueError, match="sample_weight"):
         BalancedKMeans(3).fit(rows("normal"), sample_weight=np.arange(150))

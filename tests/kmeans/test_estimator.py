@@ -32,16 +32,22 @@ EXCUSED = {
 
 
 class Checked(KMeans, ClusterMixin):
-    """scikit-learn keeps its clustering checks for the heirs of its mixin."""
+    """scikit-learn keeps its clustering checks for the subclasses of its mixin."""
 
 
 class CheckedMiniBatch(xclust.MiniBatchKMeans, ClusterMixin):
     pass
 
 
+class CheckedBalanced(xclust.BalancedKMeans, ClusterMixin):
+    pass
+
+
 with pytest.warns(UserWarning, match="does not inherit from"):
     CHECKS = [
-        case for kind in (Checked, CheckedMiniBatch) for case in estimator_checks_generator(kind(3, random_state=0))
+        case
+        for kind in (Checked, CheckedMiniBatch, CheckedBalanced)
+        for case in estimator_checks_generator(kind(3, random_state=0))
     ]
 CHECKS = [(model, check) for model, check in CHECKS if check.func.__name__ not in EXCUSED]
 
@@ -55,6 +61,51 @@ def test_scikit_learns_checks(model, check):
 def test_the_clustering_checks_are_among_them():
     assert is_clusterer(KMeans())
     assert "check_clustering" in {check.func.__name__ for _, check in CHECKS}
+
+
+@pytest.mark.parametrize("kind", [KMeans, xclust.MiniBatchKMeans, xclust.BalancedKMeans])
+def test_a_callable_start_is_called_for_each_run(backend, kind):
+    rows, draws = backend.array(X), []
+
+    def init(given, k, random_state):
+        assert given is rows
+        draws.append(tuple(random_state.choice(len(X), k, replace=False)))
+        return X[list(draws[-1])]
+
+    first, second = (kind(3, init=init, n_init=4, random_state=0).fit(rows).inertia_ for _ in range(2))
+    assert (len(set(draws)), draws[:4], first) == (4, draws[4:], second)
+
+
+def test_verbose_prints_each_iteration_and_changes_nothing(capsys):
+    quiet = KMeans(3, init=X[:3], keep_history=True).fit(X)
+    assert not capsys.readouterr().out
+    loud = KMeans(3, init=X[:3], verbose=True, algorithm="elkan", copy_x=False).fit(X)
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Iteration")]
+    assert lines == [f"Iteration {i}, inertia {step.inertia}." for i, step in enumerate(quiet.history_)]
+    assert (loud.inertia_, loud.history_) == (quiet.inertia_, None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        (KMeans, "algorithm", "full"),
+        (KMeans, "copy_x", "no"),
+        (KMeans, "verbose", -1),
+        (xclust.MiniBatchKMeans, "compute_labels", None),
+        (xclust.MiniBatchKMeans, "init_size", 0),
+        (xclust.MiniBatchKMeans, "max_no_improvement", -1),
+        (xclust.MiniBatchKMeans, "reassignment_ratio", -0.1),
+    ],
+)
+def test_scikit_learns_keywords_are_checked(kind, name, value):
+    with pytest.raises(ValueError, match=name):
+        kind(3, **{name: value}).fit(X)
+
+
+def test_too_few_distinct_rows_give_scikit_learns_warning():
+    with pytest.warns(sklearn.exceptions.ConvergenceWarning, match="Only 2 of the 3") as caught:
+        KMeans(3).fit([[0], [0], [1]])
+    assert caught[0].filename == __file__
 
 
 def test_weights_act_as_repeats_from_a_given_start(backend):

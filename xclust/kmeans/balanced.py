@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from xclust._arrays.libraries import Array, is_array, to_host
 from xclust._data.arguments import check_count
 from xclust._data.ranks.calls import refuse_sharded
 from xclust._data.rows import Rows
+from xclust._data.weights import Weights
 from xclust._engines.interface import Centers
 from xclust.kmeans._base.model import Fit, Settings
 from xclust.kmeans._lloyd.loop import Partition
@@ -32,7 +34,7 @@ class BalancedKMeans(KMeans):
     n_clusters : int
     size_min, size_max : int, sequence of n_clusters ints, or None
         One limit for all clusters, or one for each label. With neither, sizes differ by at most one. With one, the
-        other side is free, but no cluster is left empty. The limits count rows, so `fit` takes no `sample_weight`.
+        other side is free, but no cluster is left empty. The limits count rows, so weights can only be 0 or 1.
     tol : float
         As in `KMeans`. Where a limit binds, a run also ends once an iteration lowers the inertia by less than this
         share of it.
@@ -94,14 +96,25 @@ class BalancedKMeans(KMeans):
         self.size_min = size_min
         self.size_max = size_max
 
+    def fit(self, X: Any, y: Any = None, **mask: Any) -> Self:  # type: ignore[override]
+        """Cluster the rows of X. A `sample_weight` of 0 or 1 for each row leaves some out. `y` is ignored.
+
+        The signature does not name it, or scikit-learn's tools would pass any weights.
+        """
+        return super().fit(X, y, **mask)
+
     def _fit_rows(self, X: Any, rows: Rows) -> None:
         refuse_sharded("BalancedKMeans", X)
         super()._fit_rows(X, rows)
 
     def _cluster(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Fit:
-        if rows.weights.values is not None:
-            raise ValueError("BalancedKMeans takes no sample_weight, since its limits count rows. Repeat rows instead.")
+        if (rows.weights.least, rows.weights.total) != (1, len(rows)):
+            raise ValueError(
+                "BalancedKMeans takes only a sample_weight of 0 or 1, since its limits count rows. Repeat rows instead."
+            )
+        rows = replace(rows, weights=Weights.ones(len(rows)))
         self._limits(len(rows), settings.k)  # refuses impossible ones before the seeding
+        self._n_rows = len(rows)  # that had weight
         return super()._cluster(rows, settings, rng)
 
     def _has_many_clusters(self, rows: Rows, settings: Settings) -> bool:
@@ -122,8 +135,10 @@ class BalancedKMeans(KMeans):
         codebook = self._codebook(X)
         with codebook.open(X, None) as rows:
             centers = import_centers(rows, codebook.centers, "cluster_centers_")
-            n_fitted = self.labels_.shape[0] if hasattr(self, "labels_") else len(rows)
-            if hasattr(self, "labels_") and n_fitted == len(rows):
+            n_fitted = getattr(self, "_n_rows", None) or (
+                self.labels_.shape[0] if hasattr(self, "labels_") else len(rows)
+            )
+            if hasattr(self, "labels_") and n_fitted == self.labels_.shape[0] == len(rows):
                 error = measure(rows, centers, rows.layout.split(self.labels_, "labels_")).error
                 if math.isclose(inertia(rows, error), self.inertia_, rel_tol=_SAME_INERTIA):
                     return self.labels_

@@ -15,6 +15,7 @@ from xclust._data.shards import Shards
 from xclust._engines.interface import Centers
 from xclust._runtime.progress import stages, steps
 from xclust.kmeans._base.model import Fit, Model, Settings
+from xclust.kmeans._base.sklearn import sklearn_class
 from xclust.kmeans._lloyd.hartigan import HartiganPartition
 from xclust.kmeans._lloyd.loop import Assigner, NearestPartition, Partition, lloyd
 from xclust.kmeans._lloyd.objective import Residuals, measure
@@ -125,7 +126,9 @@ class KMeans(Model):
             used = int(rows.xp.count_nonzero(best.labels.reduce(count_labels, settings.k)))
             if used < settings.k:
                 message = f"Only {used} of the {settings.k} clusters have rows. X may have too few distinct ones."
-                warnings.warn(message, stacklevel=5)  # the caller of `fit`
+                warnings.warn(
+                    message, sklearn_class("ConvergenceWarning", UserWarning), stacklevel=5
+                )  # the caller of `fit`
         return best
 
     def _run(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Fit:

@@ -35,7 +35,7 @@ from xclust._engines.interface import Centers
 from xclust._runtime.errors import NotFittedError
 from xclust._runtime.progress import progress_bar
 from xclust.kmeans import _pickling
-from xclust.kmeans._base.sklearn import Estimator
+from xclust.kmeans._base.sklearn import Estimator, sklearn_class
 from xclust.kmeans._codebook import Codebook, Neighbors
 from xclust.kmeans._lloyd.objective import measure
 from xclust.kmeans._lloyd.units import (
@@ -291,8 +291,7 @@ class Model(Estimator, ABC):
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "cluster_centers_"):
-            # Code written for scikit-learn catches its own class, which it has imported by then.
-            error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
+            error = sklearn_class("NotFittedError", NotFittedError)
             raise error(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     def _codebook(self, X: Any) -> Codebook:

@@ -16,6 +16,11 @@ _WEIGHTED_METHODS = ("fit", "partial_fit", "score")
 UNCHANGED = "$UNCHANGED$"  # as in sklearn.utils.metadata_routing
 
 
+def sklearn_class(name: str, otherwise: type) -> Any:
+    """Code written for scikit-learn catches or filters its errors and warnings, and has imported them by then."""
+    return getattr(sys.modules.get("sklearn.exceptions"), name, otherwise)
+
+
 class Estimator:
     # Builtins, so that a pickle opens without scikit-learn. An instance has them only once they have been set.
     _output: str  # from `set_output`
