@@ -1,6 +1,7 @@
 """The examples run as a user would run them, in an empty directory."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,11 +14,12 @@ ROOT = Path(__file__).parents[1]
 EMBEDDINGS_FIGURES = ["embeddings_clusters.png", "embeddings_selection.png", "embeddings_silhouette.png"]
 
 
-def run(example, directory, figures, *args):
+def run(example, directory, figures, *args, launcher=()):
     """What the example prints, having checked that it saves these figures and that they are not blank."""
-    command = [sys.executable, ROOT / "examples" / example, *args]
+    command = [sys.executable, *launcher, ROOT / "examples" / example, *args]
     environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join([str(ROOT), *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
+        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+        "PYTHONPATH": os.pathsep.join([str(ROOT), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]),
     }
     result = subprocess.run(command, cwd=directory, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
@@ -58,3 +60,13 @@ def test_demo(tmp_path):
     output = run("demo.py", tmp_path, ["demo.png"])
     for fact in ["1,797 handwritten digits", "adjusted_rand", "best_k"]:
         assert fact in output
+
+
+def test_two_processes_under_torchrun(tmp_path):
+    pytest.importorskip("torchmetrics")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    output = run("several_processes.py", tmp_path, [], launcher=torchrun)
+    assert "20,000 rows on 2 ranks" in output
+    assert "'adjusted_rand': 1.0" in output

@@ -3,6 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
+from xclust._data.ranks.calls import sharded
 from xclust._data.sources.streams import stream
 from xclust._runtime.config import config_context, get_config, set_config
 from xclust._runtime.errors import UndefinedIndexError
@@ -100,6 +101,7 @@ __all__ = [
     "scorer",
     "select_k",
     "set_config",
+    "sharded",
     "silhouette_samples",
     "silhouette_score",
     "simplified_silhouette_score",
@@ -114,7 +116,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`xclust.plot` needs matplotlib, so it is imported when first used."""
-    if name == "plot":
-        return import_module("xclust.plot")
+    """`xclust.plot` and `xclust.torchmetrics` need their extras, so they are imported when first used."""
+    if name in ("plot", "torchmetrics"):
+        return import_module(f"xclust.{name}")
     raise AttributeError(f"module 'xclust' has no attribute {name!r}")
