@@ -52,7 +52,7 @@ class Thresholds:
     def prunes(self, n_rows: int, k: int, n_features: int) -> bool:
         """Whether Lloyd's iterations gain by keeping bounds with which to skip centres."""
         has_many_centers = k >= min(self.pruning_centers, self.pruning_centers_per_column * n_features)
-        return has_many_centers and n_rows * k * (n_features + self.distance_overhead) >= self.pruning_work
+        return has_many_centers and n_rows * k * (n_features + self.distance_overhead) > self.pruning_work
 
     def bounds_silhouette(self, n_queries: int, n_rows: int, k: int) -> bool:
         """Whether the Euclidean silhouette gains by ruling out clusters that cannot be a row's nearest."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xclust._arrays.libraries import HOST, Array, Place, from_host, namespace, to_host
-from xclust._arrays.ops import as_float64, reduce_by_label, reduce_runs, take
+from xclust._arrays.ops import reduce_by_label, reduce_runs, take
 from xclust._arrays.rounding import EXACT_INTEGERS
 from xclust._data.labelings import read_labelings
 from xclust._data.labels import Labels, count_distinct, encode_labels, merge_counts
@@ -56,7 +56,7 @@ class Contingency:
         from scipy.sparse import coo_array, issparse
 
         if not issparse(matrix):
-            matrix = to_host(as_float64(as_numbers(matrix, "contingency", ndim=2)))
+            matrix = to_host(as_numbers(matrix, "contingency", ndim=2)).astype(np.float64)
         table = coo_array(matrix, dtype=np.float64, copy=True)
         table.sum_duplicates()  # which also sorts the cells
         if table.ndim != 2 or not np.all((table.data >= 0) & (table.data < np.inf)):
