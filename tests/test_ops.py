@@ -85,7 +85,7 @@ def test_row_primitives(backend, kind, dtype, direct):
     centers, labels, offsets = X[:70].astype(float), rng.integers(70, size=300), rng.random(70) * X.var(dtype=float)
     squares, index, weights = reference.squares_to(X, centers), rng.permutation(300), rng.random(300)
     with xclust.config_context(working_memory=None if direct else 0.5):
-        lower = backend.host(block.engine.square_floors(block, slice(0, 300), array(centers))).T
+        lower = backend.host(block.engine.square_lower_bounds(block, slice(0, 300), array(centers))).T
         norms = backend.host(block.norms)[:, None] + (centers**2).sum(axis=1)
         upper = lower + 2 * product_error(24, block.dtype, block.xp) * norms
         assert ((lower <= squares) & (squares <= upper)).all()

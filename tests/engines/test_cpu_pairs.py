@@ -43,7 +43,7 @@ def as_groups(X, sizes, weights=None):
     centers = block.representable(
         np.stack([X[owners == group][:20].mean(axis=0, dtype=float) for group in range(len(sizes))])
     )
-    offsets, norms = block.offsets(np.arange(len(X)), centers, owners)
+    offsets, norms = ENGINE.gather_offsets(block, np.arange(len(X)), centers, owners)
     return block, Groups(offsets, norms, centers, np.array(sizes), np.arange(len(X)), weights)
 
 
@@ -79,7 +79,9 @@ def test_float64_sums_with_mirrored_groups(width, p):
 def test_sums_of_squared_forms_are_not_too_small(kind):
     X = rows(kind, 400, 130)
     forms = Groups(X[:131], X[131:262, 1].copy(), np.ones((1, 130)), np.array([131]))
-    sums = ENGINE.sum_squared_forms(Block(ENGINE, X, np.float32), Pairs.where(np.ones((1, 400), bool)), forms)
+    sums = ENGINE.reduce_distances(
+        Block(ENGINE, X, np.float32), Pairs.where(np.ones((1, 400), bool)), forms, "squared gaps"
+    )
     expected = ((forms.norms - 2 * (X - forms.centers) @ forms.offsets.T) ** 2).sum(axis=1)
     assert (sums >= (1 - 1e-5) * expected).all()
     assert np.median(sums / expected) < 1.5

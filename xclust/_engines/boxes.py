@@ -79,6 +79,6 @@ class Search(NamedTuple):
     query_floors: Array  # (n_rows,): a row's floor while it is the query
 
 
-class Neighbors(NamedTuple):
+class NearestRows(NamedTuple):
     rows: Array  # (n_queries, count), the nearest first; -1 where there are too few
     distances: Array  # float64; infinite where there are too few

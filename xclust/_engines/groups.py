@@ -1,14 +1,16 @@
 """The operands of the pair primitive: rows grouped by cluster, and a list of (row, group) pairs to evaluate."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, memory_budget, namespace, to_host
-from xclust._arrays.ops import arange, as_float64, nonzero, squared_norms, take
+from xclust._arrays.ops import Reduction, arange, as_float64, nonzero, squared_norms, take
 from xclust._engines.memo import Memo
 from xclust._runtime.lazy import lazy
+
+PairReduction: TypeAlias = Reduction | Literal["squared gaps"]
 
 _PAIR_BYTES = 256  # three times a listed pair and all that is computed from it
 

@@ -1,7 +1,6 @@
 """The primitives that every algorithm is written over, with their error bounds, and the rows that they take."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,7 +9,6 @@ import numpy as np
 from xclust._arrays.distances import product_error
 from xclust._arrays.libraries import Array, namespace
 from xclust._arrays.ops import (
-    Reduction,
     arange,
     as_float64,
     cast,
@@ -22,9 +20,8 @@ from xclust._arrays.ops import (
 )
 from xclust._arrays.rounding import FLOAT32_SQUARES
 from xclust._arrays.sparse import SparseRows, take_rows
-from xclust._arrays.tiles import map_rows
-from xclust._engines.boxes import Neighbors, Search
-from xclust._engines.groups import Groups, Pairs
+from xclust._engines.boxes import NearestRows, Search
+from xclust._engines.groups import Groups, PairReduction, Pairs
 from xclust._engines.memo import Memo
 from xclust._engines.tallies import Marks, Query, Tally
 from xclust._engines.thresholds import Thresholds
@@ -144,18 +141,6 @@ class Block:
         origin = 0.0 if self.origin is None else self.origin
         return as_float64(cast(centers + origin, self.dtype)) - origin
 
-    def offsets(self, index: Array, centers: Array, owners: Array) -> tuple[Array, Array]:
-        """The rows at `index` less their owners' `representable` centres, and their norms, in the block's type."""
-        if self.is_sparse:
-            members = self.subset(index).compact()
-            return members.data, members.norms
-
-        def by_tiles(function: Callable[[slice], Array]) -> Array:
-            return map_rows(function, index.shape[0], 16 * self.n_features, index, threaded=True)
-
-        offsets = by_tiles(lambda tile: self.read(index[tile], center=take(centers, owners[tile])))
-        return offsets, by_tiles(lambda tile: squared_norms(offsets[tile, :]))
-
     def subset(self, index: Array) -> "Block":
         """The rows at `index`, without a copy of their values."""
         row_means, scale = (None if vector is None else take(vector, index) for vector in (self.row_means, self.scale))
@@ -244,7 +229,7 @@ class Engine(ABC):
         """The exact |x - centers[label]|^2 of each row; |x|^2 without centres."""
 
     @abstractmethod
-    def square_floors(self, block: Block, tile: slice, centers: Array) -> Array:
+    def square_lower_bounds(self, block: Block, tile: slice, centers: Array) -> Array:
         """Lower bounds on the squared distances from centres to a tile of rows, of shape (centres, rows).
 
         They may be negative, and fall short by at most 2 * product_error * (|x|^2 + |centre|^2).
@@ -297,7 +282,7 @@ class Engine(ABC):
         """The first `count` centres in the order of `nearest`, with no table of all rows by all centres."""
 
     @abstractmethod
-    def nearest_rows(self, block: Block, search: Search, queries: Array, count: int) -> Neighbors:
+    def nearest_rows(self, block: Block, search: Search, queries: Array, count: int) -> NearestRows:
         """For each row at `queries`, the `count` rows with another label at the least exact distances.
 
         A tie goes to the earlier row. With boxes, it is quickest if the queries come in their order.
@@ -333,8 +318,12 @@ class Engine(ABC):
     # Pairs of rows.
 
     @abstractmethod
+    def gather_offsets(self, block: Block, index: Array, centers: Array, owners: Array) -> tuple[Array, Array]:
+        """The rows at `index` less their owners' `representable` centres, and their norms, in the block's type."""
+
+    @abstractmethod
     def reduce_distances(
-        self, block: Block, pairs: Pairs | None, groups: Groups, how: Reduction, p: float = 2
+        self, block: Block, pairs: Pairs | None, groups: Groups, how: PairReduction, p: float = 2
     ) -> Array:
         """The weighted sum, the least or the greatest of the distances from each pair's row to its group. p is 1 or 2.
 
@@ -342,6 +331,9 @@ class Engine(ABC):
         to the sum, or if the row is a member with a longer offset, to that. For extremes see `extreme_error`.
 
         Without `pairs` it gives the sums for all groups, none empty, and all rows, as a table of shape (groups, rows).
+
+        "squared gaps" sums (norm - 2 u.offset)^2 over the members, with u the row less the group's centre. Their norms
+        may then be any numbers. That sum may be too large, but too small only by half precision's rounding.
         """
 
     @abstractmethod
@@ -350,13 +342,6 @@ class Engine(ABC):
 
         Relative to the rows' lengths, a distance is typically off by a rounding of the blocks' type, and at worst as in
         `reduce_distances`. It does not depend on the query. Sums are float64.
-        """
-
-    @abstractmethod
-    def sum_squared_forms(self, block: Block, pairs: Pairs, forms: Groups) -> Array:
-        """The sum over a group's members of (norm - 2 u.offset)^2, with u the pair's row less the group's centre.
-
-        Here `forms.norms` are any numbers. The sum may be too large, but too small only by half precision's rounding.
         """
 
     # Stacks of small matrices, which an engine may keep away from BLAS's threads.

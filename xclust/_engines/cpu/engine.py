@@ -4,19 +4,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from xclust._arrays.libraries import Array
-from xclust._arrays.ops import Reduction
-from xclust._engines.boxes import Neighbors, Search
+from xclust._engines.boxes import NearestRows, Search
 from xclust._engines.cpu import matrices, open_engine
 from xclust._engines.cpu import sums as sum_kernels
 from xclust._engines.cpu.nearest import centers as nearest
 from xclust._engines.cpu.nearest import neighbors, panels, tables
 from xclust._engines.cpu.nearest.search import MOST_CENTERS
 from xclust._engines.cpu.operands.rows import can_read
+from xclust._engines.cpu.pairs import members, tally
 from xclust._engines.cpu.pairs import reduce as pair_kernels
-from xclust._engines.cpu.pairs import tally
 from xclust._engines.cpu.pairs.columns import sum_by_columns
 from xclust._engines.fallback import or_portable
-from xclust._engines.groups import Groups, Pairs
+from xclust._engines.groups import Groups, PairReduction, Pairs
 from xclust._engines.interface import (
     ONE_PROBLEM,
     TILE_ROWS,
@@ -54,8 +53,8 @@ class CpuEngine(PortableEngine):
         return sum_kernels.squared_residuals(block, centers, labels)
 
     @or_portable
-    def square_floors(self, block: Block, tile: slice, centers: Array) -> Array:
-        return tables.square_floors(block, tile, centers)
+    def square_lower_bounds(self, block: Block, tile: slice, centers: Array) -> Array:
+        return tables.square_lower_bounds(block, tile, centers)
 
     @or_portable
     def distances(
@@ -104,7 +103,7 @@ class CpuEngine(PortableEngine):
         return NearestFew(nearest.nearest_in_batch(block, centers, count, problems), None)
 
     @or_portable
-    def nearest_rows(self, block: Block, search: Search, queries: Array, count: int) -> Neighbors | None:
+    def nearest_rows(self, block: Block, search: Search, queries: Array, count: int) -> NearestRows | None:
         if search.metric == "precomputed" or count > self.thresholds.ranked_rows:
             return None
         return neighbors.nearest_rows(block, search, queries, count, self.thresholds)
@@ -144,17 +143,19 @@ class CpuEngine(PortableEngine):
         return matrices.cholesky(stack) if stack.shape[1] >= self.thresholds.kernel_matrix_side else None
 
     @or_portable
+    def gather_offsets(self, block: Block, index: Array, centers: Array, owners: Array) -> tuple[Array, Array]:
+        return members.gather_offsets(block, index, centers, owners)
+
+    @or_portable
     def reduce_distances(
-        self, block: Block, pairs: Pairs | None, groups: Groups, how: Reduction, p: float = 2
+        self, block: Block, pairs: Pairs | None, groups: Groups, how: PairReduction, p: float = 2
     ) -> Array:
         if pairs is not None:
+            if how == "squared gaps":
+                return pair_kernels.sum_squared_gaps(block, pairs, groups, self.thresholds)
             return pair_kernels.reduce_distances(block, pairs, groups, how, p, self.thresholds)
         if p == 1 and self.thresholds.sorts_columns(len(block), groups.sizes):
             return sum_by_columns(block, groups)
         if self.thresholds.prefers_table(len(block), groups.sizes, len(block)):
             return pair_kernels.tabulate_sums(block, groups, p, self.thresholds)
         return None
-
-    @or_portable
-    def sum_squared_forms(self, block: Block, pairs: Pairs, forms: Groups) -> Array:
-        return pair_kernels.sum_squared_forms(block, pairs, forms, self.thresholds)

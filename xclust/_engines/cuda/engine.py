@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import torch
 
 from xclust._arrays.libraries import Array
-from xclust._arrays.ops import Reduction
 from xclust._arrays.rounding import FLOAT16_ROUNDING
 from xclust._engines.cuda import nearest, rows
 from xclust._engines.cuda import pairs as pair_kernels
 from xclust._engines.cuda import sums as sum_kernels
 from xclust._engines.fallback import or_portable
-from xclust._engines.groups import Groups, Pairs
+from xclust._engines.groups import Groups, PairReduction, Pairs
 from xclust._engines.interface import Block, Centers, Nearest, Runs
 from xclust._engines.portable import PortableEngine
 from xclust._engines.portable.pairs import list_every_pair
@@ -80,17 +79,17 @@ class CudaEngine(PortableEngine):
 
     @or_portable
     def reduce_distances(
-        self, block: Block, pairs: Pairs | None, groups: Groups, how: Reduction, p: float = 2
+        self, block: Block, pairs: Pairs | None, groups: Groups, how: PairReduction, p: float = 2
     ) -> Array:
         if pairs is None:  # only Euclidean distances repay the portable table, which is one product
             is_listed = p == 1 and not self.thresholds.sorts_columns(len(block), groups.sizes)
             return list_every_pair(block, groups, p) if is_listed else None
+        if not pairs.rows.shape[0]:
+            return None
+        if how == "squared gaps":
+            return pair_kernels.sum_squared_gaps(block, pairs, groups)
         is_wide_float64 = block.itemsize == 8 and block.n_features > self.thresholds.float64_columns
         wants_product = is_wide_float64 or self.thresholds.prefers_table(pairs.counts, groups.sizes, len(block))
-        if (p == 2 and wants_product) or groups.weights is not None or not pairs.rows.shape[0]:
+        if (p == 2 and wants_product) or groups.weights is not None:
             return None
         return pair_kernels.reduce_distances(block, pairs, groups, how, p, self.thresholds)
-
-    @or_portable
-    def sum_squared_forms(self, block: Block, pairs: Pairs, forms: Groups) -> Array:
-        return pair_kernels.sum_squared_forms(block, pairs, forms) if pairs.rows.shape[0] else None

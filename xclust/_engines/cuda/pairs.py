@@ -205,5 +205,5 @@ def reduce_distances(
     return audit(out, pairs, lambda listed: _differences(block, listed, groups, how, p), _AUDITED, _TOLERANCE)
 
 
-def sum_squared_forms(block: Block, pairs: Pairs, forms: Groups) -> torch.Tensor:
-    return _products(block, pairs, forms, "squares")
+def sum_squared_gaps(block: Block, pairs: Pairs, groups: Groups) -> torch.Tensor:
+    return _products(block, pairs, groups, "squares")

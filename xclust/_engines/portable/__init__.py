@@ -8,7 +8,7 @@ class PortableEngine(Engine):
     name = "portable"
 
     squared_residuals = staticmethod(sums.squared_residuals)
-    square_floors = staticmethod(screen.square_floors)
+    square_lower_bounds = staticmethod(screen.square_lower_bounds)
     distances = staticmethod(tables.distances)
     nearest_among = staticmethod(nearest.nearest_among)
     nearest_few = staticmethod(tables.nearest_few)
@@ -17,6 +17,6 @@ class PortableEngine(Engine):
     sum_by_label = staticmethod(sums.sum_by_label)
     sum_moves = staticmethod(sums.sum_moves)
     divide_sums = staticmethod(sums.divide_sums)
+    gather_offsets = staticmethod(pairs.gather_offsets)
     reduce_distances = staticmethod(pairs.reduce_distances)
     tally_distances = staticmethod(tally.tally_distances)
-    sum_squared_forms = staticmethod(pairs.sum_squared_forms)

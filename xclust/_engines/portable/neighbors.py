@@ -9,15 +9,15 @@ from xclust._arrays.libraries import Array, namespace
 from xclust._arrays.ops import arange, as_float64, at_least, flat, full, kth_smallest, nonzero, take
 from xclust._arrays.rounding import underflow
 from xclust._arrays.tiles import join, map_tiles, slices, tile_bytes
-from xclust._engines.boxes import Boxes, Neighbors, Search, by_node
+from xclust._engines.boxes import Boxes, NearestRows, Search, by_node
 from xclust._engines.distance_table import add_columns, by_differences
 from xclust._engines.interface import Block
-from xclust._engines.portable.screen import paired_residuals, square_floors
+from xclust._engines.portable.screen import paired_residuals, square_lower_bounds
 
 _RECHECK_COST = 32  # of a distance by differences, in cells of a float64 product
 
 
-def nearest_rows(block: Block, search: Search, queries: Array, count: int) -> Neighbors:
+def nearest_rows(block: Block, search: Search, queries: Array, count: int) -> NearestRows:
     boxes = search.boxes
     cells = tile_bytes(block.data) // 16
     most = max(1, cells // block.n_features)  # rows that are read at once
@@ -27,7 +27,7 @@ def nearest_rows(block: Block, search: Search, queries: Array, count: int) -> Ne
     else:
         nodes = boxes.shared_labels(search.labels), by_node(arange(len(block), queries), boxes.leaves, "min")
 
-    def rank(tile: slice) -> Neighbors:
+    def rank(tile: slice) -> NearestRows:
         ranking = _Ranking(block, search, queries[tile], count)
         if boxes is None:
             for span in slices(len(block), width):
@@ -38,7 +38,7 @@ def nearest_rows(block: Block, search: Search, queries: Array, count: int) -> Ne
         return ranking.best
 
     parts = map_tiles(rank, slices(queries.shape[0], height), block.data, tracked=True)
-    return Neighbors(*(join(column) for column in zip(*parts, strict=True)))
+    return NearestRows(*(join(column) for column in zip(*parts, strict=True)))
 
 
 class _Ranking:
@@ -53,12 +53,12 @@ class _Ranking:
         self.points = block.unshifted.read(queries, block.xp.float64)
         self.labels = take(search.labels, queries)[:, None]
         self.floors = take(search.query_floors, queries)[:, None]
-        self.best = Neighbors(full(shape, -1, queries), full(shape, math.inf, self.points))
+        self.best = NearestRows(full(shape, -1, queries), full(shape, math.inf, self.points))
 
     @property
-    def last(self) -> Neighbors:
+    def last(self) -> NearestRows:
         """What a row has to beat, as columns."""
-        return Neighbors(self.best.rows[:, -1:], self.best.distances[:, -1:])
+        return NearestRows(self.best.rows[:, -1:], self.best.distances[:, -1:])
 
     def include(self, rows: Array) -> None:
         block = self.block
@@ -90,7 +90,7 @@ class _Ranking:
     def _screen(self, block: Block, rows: Array, floors: Array) -> Array:
         xp = block.xp
         others = block.subset(rows)
-        lower = as_float64(square_floors(others, slice(0, len(others)), block.read(self.queries, xp.float64)))
+        lower = as_float64(square_lower_bounds(others, slice(0, len(others)), block.read(self.queries, xp.float64)))
         error = 3 * product_error(block.n_features, block.dtype, xp)
         lost = underflow(block.dtype, xp)
         upper = lower + (error * take(block.norms, self.queries)[:, None] + (error * others.norms + lost))
@@ -115,10 +115,10 @@ class _Ranking:
             order = take(order, xp.argsort(take(key, order), stable=True))
         firsts = xp.searchsorted(take(owners, order), numbers)
         best = take(order, firsts[:, None] + arange(self.count, owners))
-        self.best = Neighbors(take(rows, best), take(distances, best))
+        self.best = NearestRows(take(rows, best), take(distances, best))
 
 
-def _beats(distances: Array, rows: Array, rival: Neighbors) -> Array:
+def _beats(distances: Array, rows: Array, rival: NearestRows) -> Array:
     """Of two rows at the same distance, the earlier wins."""
     return (distances < rival.distances) | ((distances == rival.distances) & (rows < rival.rows))
 
@@ -160,7 +160,7 @@ def _rows_in_reach(ranking: _Ranking, boxes: Boxes, labels: Array, firsts: Array
         slots = take(slots, nonzero(slots < len(ranking.block)))
         if slots.shape[0]:
             yield take(boxes.order, slots)
-        worst = Neighbors(*(xp.max(column) for column in ranking.last))
+        worst = NearestRows(*(xp.max(column) for column in ranking.last))
         is_left = _beats(take(gaps, rest), take(firsts, take(nodes, rest)), worst) & (
             arange(rest.shape[0], rest) >= step
         )

@@ -22,7 +22,7 @@ from xclust._arrays.ops import (
     take,
 )
 from xclust._arrays.tiles import join, map_rows, map_tiles, similar_batches, slices, tile_bytes
-from xclust._engines.groups import Groups, Pairs, cut_runs, most_pairs, padded_runs
+from xclust._engines.groups import Groups, PairReduction, Pairs, cut_runs, most_pairs, padded_runs
 from xclust._engines.interface import Block
 from xclust._engines.portable.columns import sum_by_columns
 
@@ -30,7 +30,15 @@ from xclust._engines.portable.columns import sum_by_columns
 TileReduction = Callable[[Array, Array, Array, Array], Array]
 
 
-def reduce_distances(block: Block, pairs: Pairs | None, groups: Groups, how: Reduction, p: float = 2) -> Array:
+def gather_offsets(block: Block, index: Array, centers: Array, owners: Array) -> tuple[Array, Array]:
+    def read(tile: slice) -> Array:
+        return block.read(index[tile], center=take(centers, owners[tile]))
+
+    offsets = map_rows(read, index.shape[0], 16 * block.n_features, index)
+    return offsets, map_rows(lambda tile: squared_norms(offsets[tile, :]), index.shape[0], 8 * block.n_features, index)
+
+
+def reduce_distances(block: Block, pairs: Pairs | None, groups: Groups, how: PairReduction, p: float = 2) -> Array:
     def reduce_tiles(rows: Array, members: Array, norms: Array, weights: Array) -> Array:
         table = distances(rows, members, p, norms)
         if how == "sum":
@@ -42,10 +50,12 @@ def reduce_distances(block: Block, pairs: Pairs | None, groups: Groups, how: Red
         if p == 1 and thresholds.sorts_columns(len(block), groups.sizes):
             return sum_by_columns(block, groups)
         if thresholds.prefers_table(len(block), groups.sizes, len(block)):
-            return _tabulate(block, groups, how, p).mT
+            return _tabulate(block, groups, "sum", p).mT
         return list_every_pair(block, groups, p)
     if not pairs.rows.shape[0]:
         return full(0, 0, groups.centers)
+    if how == "squared gaps":
+        return _by_group(block, pairs, groups, _sum_squared_gaps, "sum", tracked=False)
     if len(block) <= thresholds.across_groups_rows or thresholds.prefers_table(pairs.counts, groups.sizes, len(block)):
         return take(flat(_tabulate(block, groups, how, p)), pairs.rows * len(groups.sizes) + pairs.groups)
     return _by_group(block, pairs, groups, reduce_tiles, how)
@@ -63,13 +73,10 @@ def list_every_pair(block: Block, groups: Groups, p: float) -> Array:
     return join(map_tiles(measure, slices(k, most_pairs(n, groups.centers) // max(n, 1)), groups.centers, tracked=True))
 
 
-def sum_squared_forms(block: Block, pairs: Pairs, forms: Groups) -> Array:
-    def reduce_tiles(rows: Array, members: Array, norms: Array, _: Array) -> Array:
-        halves = matmul(rows, members.mT)
-        halves -= norms[:, None, :] / 2
-        return 4 * squared_norms(halves)  # forms are all of one size, so there is no padding
-
-    return _by_group(block, pairs, forms, reduce_tiles, "sum", tracked=False)
+def _sum_squared_gaps(rows: Array, members: Array, norms: Array, weights: Array) -> Array:
+    halves = matmul(rows, members.mT)
+    halves -= norms[:, None, :] / 2
+    return 4 * squared_norms(halves)  # such groups are all of one size, so there is no padding
 
 
 def _tabulate(block: Block, groups: Groups, how: Reduction, p: float) -> Array:

@@ -81,11 +81,11 @@ def screen_for(centers: Centers, offsets: Array | None, dtype: Any) -> Screen:
     return screens[error]
 
 
-def square_floors(block: Block, tile: slice, centers: Array) -> Array:
+def square_lower_bounds(block: Block, tile: slice, centers: Array) -> Array:
     screen = Screen.of(centers, None, block.dtype)
-    floors = screen.scores(block.read(tile))
-    floors += cast(screen.own_terms(block.norms[tile]), block.dtype)
-    return floors
+    bounds = screen.scores(block.read(tile))
+    bounds += cast(screen.own_terms(block.norms[tile]), block.dtype)
+    return bounds
 
 
 def _without(table: Array, exclude: Array | None) -> Array:

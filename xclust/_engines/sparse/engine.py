@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from xclust._arrays.libraries import Array
-from xclust._arrays.ops import Reduction, flat
+from xclust._arrays.ops import flat
 from xclust._engines.cpu.sums import divide_sums
 from xclust._engines.fallback import or_portable
-from xclust._engines.groups import Groups, Pairs
+from xclust._engines.groups import Groups, PairReduction, Pairs
 from xclust._engines.interface import ONE_PROBLEM, Block, Centers, Nearest, NearestFew, Runs, Subproblems
 from xclust._engines.portable import PortableEngine
 from xclust._engines.sparse import centers as center_kernels
@@ -84,7 +84,7 @@ class SparseEngine(PortableEngine):
 
     @or_portable
     def reduce_distances(
-        self, block: Block, pairs: Pairs | None, groups: Groups, how: Reduction, p: float = 2
+        self, block: Block, pairs: Pairs | None, groups: Groups, how: PairReduction, p: float = 2
     ) -> Array:
         """Only the table of all sums is ever asked for, since the thresholds rule out the bounds that list pairs."""
         return sum_distances(block, groups, int(p)) if pairs is None and how == "sum" else None

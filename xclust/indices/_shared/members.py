@@ -226,7 +226,7 @@ def _extract(
     """The members at `sizes` positions of the order from each of the `starts`."""
     owners = from_host(np.repeat(np.arange(len(sizes)), sizes), order)
     index = take(order, _runs(starts, sizes, order))
-    offsets, norms = block.offsets(index, centers, owners)
+    offsets, norms = block.engine.gather_offsets(block, index, centers, owners)
     return _Piece(offsets, norms, index, None if weights is None else take(weights, index))
 
 

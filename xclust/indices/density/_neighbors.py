@@ -8,7 +8,7 @@ import numpy as np
 from xclust._arrays.libraries import from_host, memory_budget, to_host
 from xclust._arrays.tiles import slices
 from xclust._data.shards import Shards
-from xclust._engines.boxes import Boxes, Neighbors, Search
+from xclust._engines.boxes import Boxes, NearestRows, Search
 from xclust._engines.choice import for_boxes
 from xclust._engines.interface import Block
 from xclust._runtime.progress import steps
@@ -34,7 +34,7 @@ class Space:
         self.block = for_boxes(block) if has_boxes else block
         self.boxes = Boxes.around(self.block.unshifted.read_all()) if has_boxes else None
         self.order = np.arange(self.n) if self.boxes is None else to_host(self.boxes.order)
-        self._known: Neighbors | None = None
+        self._known: NearestRows | None = None
 
     @property
     def room(self) -> int:
@@ -48,18 +48,20 @@ class Space:
         labels: np.ndarray,
         floors: np.ndarray,
         query_floors: np.ndarray | None = None,
-    ) -> Neighbors:
+    ) -> NearestRows:
         """The engine's `nearest_rows`. The queries are best given as they come in `order`."""
         block = self.block
         placed = from_host(floors, block.data)
         own = placed if query_floors is None else from_host(query_floors, block.data)
         search = Search(self.metric, from_host(labels, block.data), placed, self.boxes, own)
-        return Neighbors(*map(to_host, block.engine.nearest_rows(block, search, from_host(queries, block.data), count)))
+        return NearestRows(
+            *map(to_host, block.engine.nearest_rows(block, search, from_host(queries, block.data), count))
+        )
 
-    def neighbors(self, count: int) -> Iterator[tuple[np.ndarray, Neighbors]]:
+    def neighbors(self, count: int) -> Iterator[tuple[np.ndarray, NearestRows]]:
         """Some rows at a time, in their `order`, with the `count` nearest other rows of each."""
         if self._known is not None and count <= self._known.rows.shape[1]:
-            yield self.order, Neighbors(*(column[:, :count] for column in self._known))
+            yield self.order, NearestRows(*(column[:, :count] for column in self._known))
             return
         parts = slices(self.n, self.budget // (_NEIGHBOR_BYTES * count))
         begin = steps(len(parts))
@@ -77,7 +79,7 @@ class Space:
         for queries, found in self.neighbors(min(count + 1, self.n - 1)):
             yield queries, self._break_ties(queries, found, count)
 
-    def _break_ties(self, queries: np.ndarray, found: Neighbors, count: int) -> np.ndarray:
+    def _break_ties(self, queries: np.ndarray, found: NearestRows, count: int) -> np.ndarray:
         distances = np.sqrt(found.distances)
         ranks = np.cumsum(np.diff(distances, axis=1, prepend=0) > self.block.tie_gap, axis=1)
         keys = ranks * self.n + found.rows

@@ -69,7 +69,7 @@ def _gap_ceilings(engine: Engine, some: Array, centroids: Array) -> Array:
     xp = namespace(some)
     block = Block.of_points(engine, centroids)
     shortfalls = 2 * product_error(block.n_features, xp.float64, xp) * (squared_norms(some)[:, None] + block.norms)
-    return xp.sqrt(engine.square_floors(block, slice(0, len(block)), some) + shortfalls)
+    return xp.sqrt(engine.square_lower_bounds(block, slice(0, len(block)), some) + shortfalls)
 
 
 def _near_planes(
@@ -83,7 +83,7 @@ def _near_planes(
     gaps = cast(_gap_ceilings(block.engine, centroids, all_centroids), block.dtype)
 
     def twice_margins(tile: slice) -> Array:
-        lead = block.engine.square_floors(block, tile, centroids) - cast(residuals[tile], block.dtype)
+        lead = block.engine.square_lower_bounds(block, tile, centroids) - cast(residuals[tile], block.dtype)
         margins = xp.where(lead > 0, lead / xp.take(gaps, codes[tile], axis=1), 0.0)
         return xp.where(is_own[:, tile], math.inf, margins)
 

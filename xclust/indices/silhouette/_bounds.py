@@ -44,7 +44,7 @@ def may_be_nearest(block: Block, ceilings: Array, centroids: Array, variances: A
     k = centroids.shape[0]
     unit = spread.unit
     ceilings = ceilings * MARGIN
-    shortfall = 2 * product_error(block.n_features, block.dtype, xp)  # of `square_floors`, relative to the norms
+    shortfall = 2 * product_error(block.n_features, block.dtype, xp)  # of `square_lower_bounds`, relative to the norms
 
     # With the top eigenvalue for E[e e'], completing the square gives s^2 / unit <= slope * |x - pivot|^2 + rest.
     pivots = spread.factors.centers + spread.mixed * (xp.sqrt(unit) / (2 * spread.top))[:, None]
@@ -56,7 +56,7 @@ def may_be_nearest(block: Block, ceilings: Array, centroids: Array, variances: A
     has_factor = from_host(spread.factors.sizes > 0, unit)[:, None]
 
     def by_eigenvalue(tile: slice) -> tuple[Array, _Undecided | None]:
-        table = block.engine.square_floors(block, tile, points)
+        table = block.engine.square_lower_bounds(block, tile, points)
         ceiling = cast(ceilings[tile], block.dtype)
         to_centroids = table[:k, :]
         to_pivots = table[k:, :] + cast(shortfall * block.norms[tile], block.dtype)
@@ -101,7 +101,8 @@ def _by_covariance(
     rows, clusters, m = (take(column, tried) for column in undecided)
 
     pairs = Pairs.of(rows, clusters, k)
-    s = xp.sqrt(block.engine.sum_squared_forms(block, pairs, spread.factors)) * take(spread.unit, clusters)
+    squares = block.engine.reduce_distances(block, pairs, spread.factors, "squared gaps")
+    s = xp.sqrt(squares) * take(spread.unit, clusters)
     of_cluster = shortfall * squared_norms(centroids) + spread.unit * (1 + xp.sqrt(spread.radial))
     s += _FACTOR_ROUNDING * (m + shortfall * take(block.norms, rows) + take(of_cluster, clusters))
     return pairs, _hoelder(m, (s / m) ** 2) > take(ceilings, rows)

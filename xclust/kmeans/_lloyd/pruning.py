@@ -115,7 +115,8 @@ def _first_slack(block: Block, found: Nearest, centers: Array) -> Array:
 
     def measure(tile: slice) -> Array:
         return (
-            xp.sqrt(at_least(block.engine.square_floors(points, tile, centers).mT, 0.0)) / MARGIN - reach[tile][:, None]
+            xp.sqrt(at_least(block.engine.square_lower_bounds(points, tile, centers).mT, 0.0)) / MARGIN
+            - reach[tile][:, None]
         )
 
     slack = map_rows(measure, len(points), 8 * (centers.shape[0] + block.n_features), centers)

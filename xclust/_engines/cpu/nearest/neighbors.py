@@ -7,7 +7,7 @@ import numpy as np
 
 from xclust._arrays.distances import product_error
 from xclust._arrays.rounding import FLOAT32_UNDERFLOW, FLOAT64_UNDERFLOW
-from xclust._engines.boxes import Boxes, Neighbors, Search, by_node
+from xclust._engines.boxes import Boxes, NearestRows, Search, by_node
 from xclust._engines.cpu.base.compiler import aligned, inline, kernel, operand
 from xclust._engines.cpu.base.tasks import in_parallel, scratch_bytes
 from xclust._engines.cpu.base.vectors import (
@@ -94,8 +94,10 @@ class _Part(NamedTuple):
     shrink: float  # with both squared lengths shrunk so, a product gives a lower bound
 
 
-def nearest_rows(block: Block, search: Search, queries: np.ndarray, count: int, thresholds: CpuThresholds) -> Neighbors:
-    found = Neighbors(np.full((len(queries), count), -1), np.full((len(queries), count), np.inf))
+def nearest_rows(
+    block: Block, search: Search, queries: np.ndarray, count: int, thresholds: CpuThresholds
+) -> NearestRows:
+    found = NearestRows(np.full((len(queries), count), -1), np.full((len(queries), count), np.inf))
     labels = operand(search.labels, np.int64)
     floors = operand(search.floors, np.float64)
     lists = _Lists(labels, floors, operand(search.query_floors, np.float64), operand(queries, np.int64), *found)

@@ -35,7 +35,7 @@ def _visit_panels(
     in_parallel(visit, -(-(span.stop - span.start) // LANES), panel_time, most=most)
 
 
-def square_floors(block: Block, tile: slice, centers: np.ndarray) -> np.ndarray:
+def square_lower_bounds(block: Block, tile: slice, centers: np.ndarray) -> np.ndarray:
     k, width = centers.shape
     span = slice(*tile.indices(len(block))[:2])
     n_rows = span.stop - span.start

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xclust._engines.cpu.base.compiler import operand
+from xclust._engines.cpu.base.compiler import aligned, kernel, operand
 from xclust._engines.cpu.base.tasks import in_parallel
-from xclust._engines.cpu.base.vectors import LANES
+from xclust._engines.cpu.base.vectors import LANES, SPAN, fma, full, head, load_span, store, sum_lanes
 from xclust._engines.cpu.operands.packing import BYTES, Packed, Packer, pack
-from xclust._engines.cpu.operands.rows import StoredRows, read_time
+from xclust._engines.cpu.operands.rows import StoredRows, prefetch, read, read_time
 from xclust._engines.cpu.sums import sum_by_label
 from xclust._engines.groups import Groups
 from xclust._engines.interface import Block, Engine
@@ -104,3 +104,50 @@ def _round(offsets: np.ndarray, means: np.ndarray, groups: Groups) -> Packed:
 
     in_parallel(round_some, len(offsets), 2 * read_time(rows.width))
     return points._replace(starts=points.starts - np.rint(points.shifts).astype(BYTES))
+
+
+def gather_offsets(
+    block: Block, index: np.ndarray, centers: np.ndarray, owners: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    rows = StoredRows.of(block)
+    width = block.n_features
+    offsets = aligned((len(index), width), block.dtype)
+    norms = np.empty(len(index), block.dtype)
+    index = operand(index, np.int64)
+    owners = operand(owners, np.int64)
+    centers = operand(centers, np.float64)
+
+    def gather(start: int, stop: int) -> None:
+        mine = slice(start, stop)
+        line = np.empty(SPAN, block.dtype)
+        _gather(rows, index[mine], centers, owners[mine], offsets[mine], norms[mine], line)
+
+    in_parallel(gather, len(index), 3 * read_time(width))
+    return offsets, norms
+
+
+@kernel
+def _gather(
+    rows: StoredRows,
+    index: np.ndarray,
+    centers: np.ndarray,
+    owners: np.ndarray,
+    offsets: np.ndarray,
+    norms: np.ndarray,
+    line: np.ndarray,
+) -> None:
+    """The last span of a row goes through `line`, since the offsets have no padding."""
+    for place in range(len(index)):
+        prefetch(rows, index[min(place + rows.ahead, len(index) - 1)])
+        squares = full(SPAN, 0, np.float64)
+        for column in range(0, rows.width, SPAN):
+            n_left = rows.width - column
+            values = head(read(rows, index[place], column) - load_span(centers, (owners[place], column)), n_left)
+            squares = fma(values, values, squares)
+            if n_left >= SPAN:
+                store(offsets, (place, column), values)
+            else:
+                store(line, 0, values)
+                for lane in range(n_left):
+                    offsets[place, column + lane] = line[lane]
+        norms[place] = sum_lanes(squares)

@@ -79,7 +79,7 @@ def _guarded(rounded: Measure, precise: Measure, pairs: Pairs, how: Reduction) -
     return np.asarray(redo(values, np.isnan(values), pairs, precise))
 
 
-def sum_squared_forms(block: Block, pairs: Pairs, forms: Groups, thresholds: CpuThresholds) -> np.ndarray:
+def sum_squared_gaps(block: Block, pairs: Pairs, forms: Groups, thresholds: CpuThresholds) -> np.ndarray:
     method = None if _suits_bytes(block, pairs, forms, thresholds) else BY_PRODUCTS
     return _Reduction(block, forms, FORMS, method, thresholds).measure(pairs)
 
