@@ -121,6 +121,11 @@ def _suits_triton(array: Array) -> bool:
 _shortcuts: ContextVar[bool] = ContextVar("xclust_shortcuts", default=True)
 
 
+def takes_shortcuts() -> bool:
+    """Whether a small call may do without an engine."""
+    return _shortcuts.get() and get_config().fused_kernels != "always"
+
+
 @contextmanager
 def without_shortcuts() -> Iterator[None]:
     """Send small inputs down the routes of large ones, with all their bounds, so that tests can reach those."""

@@ -166,6 +166,12 @@ def repays_sparse_kernels(n_rows: int, n_features: int, n_entries: int) -> bool:
     return n_rows * n_features >= max(2**20, entry_cost * n_entries)
 
 
+# For `label_few_rows`.
+FEW_ROWS = 16  # among more, a close call would often waste the try
+FEW_ROWS_WORK = 2**22  # rows * centres * columns, beyond which an engine's 0.1 ms are a small part
+SHORT_ROW_COLUMNS = 32  # up to this many, one product sums all squares sooner than a call of BLAS for each row
+
+
 def repays_cpu_kernels(n_rows: int, n_features: int, n_distances: int, n_ranked: int) -> bool:
     """Whether NumPy would take over a millisecond or two. A process loads the kernels once, in 0.3 s.
 

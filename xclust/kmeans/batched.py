@@ -15,6 +15,7 @@ from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._data.validation import as_numbers
 from xclust._engines.choice import Job
+from xclust._engines.few_rows import label_few_rows
 from xclust._engines.interface import Centers
 from xclust._runtime.eager import eager
 from xclust._runtime.progress import progress_bar, stages, steps
@@ -140,7 +141,9 @@ class BatchedKMeans(KMeans):
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row within its problem, of shape (n_problems, n_samples)."""
         refuse_sharded("BatchedKMeans", X)
-        return self._apply(_labels, Problems.of(X))[0]
+        self._check_fitted()
+        labels = label_few_rows(X, self.cluster_centers_, self._metric, ndim=3)
+        return self._apply(_labels, Problems.of(X))[0] if labels is None else labels
 
     @eager
     def nearest(self, X: Any, n: int = 1) -> Neighbors:

@@ -31,6 +31,7 @@ from xclust._data.sources.checks import check_matrix_shape
 from xclust._data.sources.streams import Stream
 from xclust._data.validation import as_numbers, check_column_names, check_column_order, column_names
 from xclust._engines.choice import Job
+from xclust._engines.few_rows import label_few_rows
 from xclust._engines.interface import Centers
 from xclust._runtime.errors import NotFittedError
 from xclust._runtime.progress import progress_bar
@@ -192,7 +193,9 @@ class Model(Estimator, ABC):
     @collective
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row, as int64. X may come from any library or device."""
-        return self._codebook(X).predict(X)
+        self._check_fitted()
+        labels = label_few_rows(X, self.cluster_centers_, self._metric)
+        return self._codebook(X).predict(X) if labels is None else labels
 
     @collective
     def nearest(self, X: Any, n: int = 1) -> Neighbors:
