@@ -19,7 +19,7 @@ from xclust.kmeans._lloyd.objective import measure
 from xclust.kmeans._lloyd.units import import_centers, inertia
 from xclust.kmeans._variants.allocation import first_allocation, improve
 from xclust.kmeans._variants.balanced_partition import BalancedPartition
-from xclust.kmeans._variants.balanced_start import match_limits, rehearse, relocate
+from xclust.kmeans._variants.balanced_start import are_pinned, match_limits, rehearse, relocate
 from xclust.kmeans._variants.transport import Limits
 from xclust.kmeans.estimator import KMeans
 
@@ -117,6 +117,9 @@ class BalancedKMeans(KMeans):
         self._n_rows = len(rows)  # that had weight
         return super()._cluster(rows, settings, rng)
 
+    def _has_room_for_small_groups(self, rows: Rows, settings: Settings) -> bool:
+        return not are_pinned(self._limits(len(rows), settings.k), len(rows))
+
     def _has_many_clusters(self, rows: Rows, settings: Settings) -> bool:
         """The limits need their own partition."""
         return False
@@ -135,13 +138,13 @@ class BalancedKMeans(KMeans):
         codebook = self._codebook(X)
         with codebook.open(X, None) as rows:
             centers = import_centers(rows, codebook.centers, "cluster_centers_")
-            n_fitted = getattr(self, "_n_rows", None) or (
-                self.labels_.shape[0] if hasattr(self, "labels_") else len(rows)
-            )
-            if hasattr(self, "labels_") and n_fitted == self.labels_.shape[0] == len(rows):
-                error = measure(rows, centers, rows.layout.split(self.labels_, "labels_")).error
+            labels = getattr(self, "labels_", None)
+            n_labelled = len(rows) if labels is None else labels.shape[0]
+            n_fitted = getattr(self, "_n_rows", n_labelled)
+            if labels is not None and n_fitted == n_labelled == len(rows):
+                error = measure(rows, centers, rows.layout.split(labels, "labels_")).error
                 if math.isclose(inertia(rows, error), self.inertia_, rel_tol=_SAME_INERTIA):
-                    return self.labels_
+                    return labels
             limits = self._limits(n_fitted, len(centers)).scaled(len(rows), n_fitted)
             _, prices = rehearse(rows, centers, limits, may_move=False)
             start = first_allocation(rows, centers, limits, prices)

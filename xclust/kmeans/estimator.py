@@ -147,10 +147,14 @@ class KMeans(Model):
         begin(2)
         fit, residuals = self._iterate(rows, centers, settings, self._assign)
         begin(3)
-        if settings.searches and (found := recover(rows, fit.centers, residuals, rng, was_refined=settings.refine)):
+        is_checked = settings.searches and self._has_room_for_small_groups(rows, settings)
+        if is_checked and (found := recover(rows, fit.centers, residuals, rng, was_refined=settings.refine)):
             again, _ = self._iterate(rows, Centers(found.centers), settings, self._assign)
             fit = min(fit, again, key=lambda run: run.error)
         return fit
+
+    def _has_room_for_small_groups(self, rows: Rows, settings: Settings) -> bool:
+        return True
 
     def _has_many_clusters(self, rows: Rows, settings: Settings) -> bool:
         return settings.init == "k-means++" and settings.k >= _MANY_CLUSTERS

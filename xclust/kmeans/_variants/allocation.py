@@ -44,7 +44,10 @@ _FINE = 1e-4
 _AMPLE_PROGRESS = 0.2  # of what could be gained at most: after such a round the centres move on, however rough it is
 _ROUNDING = 1e-12  # of the error: a smaller gain is none
 _MOST_ROUNDS = 8
-_MEAN_TO_MEDIAN = 4  # a mean cost beyond so many medians is that of a few remote rows, which would hide all the others
+
+# A mean cost beyond so many times this quantile is that of a few remote rows, which would hide all the others.
+_REMOTE = 4
+_USUAL = 0.95
 
 
 class Allocation(NamedTuple):
@@ -105,7 +108,7 @@ def improve(rows: Rows, centers: Centers, limits: Limits, allocation: Allocation
         is_enough = gap <= _ROUGH * scale or gain >= _AMPLE_PROGRESS * (gain + gap) or has_stalled
         if (has_all_rows and gap <= _FINE * scale) or (is_enough and total_gain > 0 and not is_last):
             break
-        slack = max(slack / 2, _LEAST_SLACK)
+        slack = 0.0 if gain <= _FINE * scale else max(slack / 2, _LEAST_SLACK)  # only the proof is missing
     return Outcome(allocation, total_gain, gap, scale)
 
 
@@ -120,8 +123,9 @@ def _round(rows: Rows, centers: Centers, limits: Limits, allocation: Allocation,
     gap = error - lowest_cost(error - regret + float(prices @ sizes), prices, limits)
     scale = _scale(error, choices.costs[:, 0], len(rows))
 
-    typical, drift = _typical_savings(choices.costs + prices[choices.clusters], _FINE * scale / len(rows))
-    picks, new_prices = transport(choices, sizes, limits, prices, slack * typical)
+    negligible = _FINE * scale / len(rows)
+    typical, drift = _typical_savings(choices.costs + prices[choices.clusters], negligible)
+    picks, new_prices = transport(choices, sizes, limits, prices, max(slack * typical, _LEAST_SLACK * negligible))
     taken = np.arange(len(picks)), picks
     gain = float((choices.costs[:, 0] - choices.costs[taken]).sum())
     if gain <= _ROUNDING * scale:  # the slack has eaten it up, or equal rows have traded places
@@ -137,7 +141,9 @@ def _round(rows: Rows, centers: Centers, limits: Limits, allocation: Allocation,
 
 def _scale(error: float, some_costs: np.ndarray, n_rows: int) -> float:
     positive = some_costs[some_costs > 0]
-    return min(error, _MEAN_TO_MEDIAN * n_rows * float(np.median(positive))) if len(positive) else error
+    return (
+        min(error, n_rows * _REMOTE * float(np.quantile(positive, _USUAL, method="lower"))) if len(positive) else error
+    )
 
 
 def _typical_savings(paid: np.ndarray, negligible: float) -> tuple[float, float]:

@@ -17,7 +17,8 @@ from xclust.kmeans._variants.transport import Limits
 _SHRINK = 4  # rows for each one in the next smaller sample
 _SAMPLE = SampleSize(per_cluster=64, least=8192, least_per_cluster=16)  # the largest; none has under 16 a cluster
 _FEW_ROWS = 1024  # on fewer, an iteration costs little less
-_STEPS = 5  # iterations on a sample, or after a move
+_SAMPLE_STEPS = 3  # iterations on each sample
+_STEPS = 8  # and after a move
 
 _PINNED = 1 / 2  # if the least sizes hold this share of the rows, the centres must gather wherever the rows do
 _LEAST_GAIN = 2e-3  # of the error: a move that promises or gains less has failed
@@ -26,7 +27,7 @@ _FAILED_ROWS = 30_000  # summed over the failures: large fits end after fewer
 _MOST_TRIALS = 40
 _CENTERS_PER_MOVE = 6  # at least, in one trial
 _CLEAR_GAIN = 2  # a split's gain over a merge's loss, from which it shares a trial with others
-_PRICE_SHARE = 1 / 2  # a price is what the last row would pay for more room. On average, rows would pay half that.
+_PRICE_CHANGE = 2  # roughly the factor by which a centre more lowers the prices around it, and one fewer raises them
 
 
 def match_limits(rows: Rows, centers: Centers, limits: Limits) -> Centers:
@@ -57,13 +58,13 @@ def _rehearse_on(drawn: Rows, centers: Centers, limits: Limits, may_move: bool) 
     partition = BalancedPartition.of(rows, centers, 0.0, limits, prices)
     if not may_move:
         return centers, partition.prices
-    partition, _ = iterate(partition, _STEPS)
+    partition, _ = iterate(partition, _SAMPLE_STEPS)
     # An even sample misses small groups, so it moves only the centres that a limit binds.
-    is_bound = from_host((partition.prices != 0) | _are_pinned(limits, len(rows)), centers.values)
+    is_bound = from_host((partition.prices != 0) | are_pinned(limits, len(rows)), centers.values)
     return Centers(rows.xp.where(is_bound[:, None], partition.update().centers, centers.values)), partition.prices
 
 
-def _are_pinned(limits: Limits, n_rows: int) -> bool:
+def are_pinned(limits: Limits, n_rows: int) -> bool:
     return bool(limits.least.sum() >= _PINNED * n_rows)
 
 
@@ -73,7 +74,7 @@ def relocate(partition: BalancedPartition, rng: np.random.Generator) -> Balanced
     A crowded region draws in whichever centres lie nearest, although others may be missed less.
     """
     rows = partition.rows
-    if not partition.prices.any() or _are_pinned(partition.limits, len(rows)):
+    if not partition.prices.any() or are_pinned(partition.limits, len(rows)):
         return partition
     best, residuals = _settle(partition)
     patience = min(_FAILED_ROWS // len(rows) + 1, _MOST_FAILURES)
@@ -111,9 +112,9 @@ def _choose_moves(
     neighbors = to_host(nearest)
     merge_losses = to_host(ward(means, weights, take(means, nearest), take(weights, nearest)))
     sizes = partition.outcome.allocation.sizes
-    prices = _PRICE_SHARE * partition.prices
-    gains = (split_gains + prices * sizes) / 2**n_splits
-    losses = (merge_losses + np.maximum(prices[neighbors], 0) * sizes) * 2**n_drops
+    prices = partition.prices
+    gains = (split_gains + prices * sizes / _PRICE_CHANGE) / 2**n_splits
+    losses = (merge_losses + _PRICE_CHANGE * np.maximum(prices[neighbors], 0) * sizes) * 2**n_drops
 
     split = np.argsort(-gains)[: max(len(gains) // _CENTERS_PER_MOVE, 1)]
     losses[split] = np.inf

@@ -80,7 +80,7 @@ def transport(
         slack *= _GROWTH if phase > _PATIENCE else 1
         own = clusters[rows, picks]
         paid = costs + prices[clusters]
-        lengths = np.maximum(paid - paid[rows, picks][:, None] + push, 0)
+        lengths = np.maximum(paid - (paid[rows, picks] - push)[:, None], 0)
         pool_arcs, room = _pool_arcs(quotas, limits, prices)
         moves = _Arcs(np.repeat(own, clusters.shape[1]), clusters.ravel(), lengths.ravel())
         reach = _distances(_Arcs.join(moves, pool_arcs), surplus)
