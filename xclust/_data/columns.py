@@ -1,6 +1,8 @@
 """Sparse rows in only the columns that are in use, so that hashed features cost no more than a vocabulary would."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from xclust._data.shards import Shards
 from xclust._data.sources.sparse import MOST_DENSE_COLUMNS
 from xclust._engines.interface import Block
 
-_MOST_USED = 1 / 2  # of the columns, beyond which leaving out the others saves less than the copies cost
+_MOST_USED = 3 / 4  # of the columns, beyond which leaving out the others saves less than the copies cost
 
 
 def narrowed(rows: Rows, centers: Array | None = None) -> Rows:
@@ -20,6 +22,14 @@ def narrowed(rows: Rows, centers: Array | None = None) -> Rows:
     if not rows.is_sparse:
         return rows
     return in_columns(rows, columns_in_use(rows.blocks.view(lambda block: block.data), rows.n_features, centers))
+
+
+def in_used_columns(improve: Callable[..., Array], sample: Rows, centers: Array, *args: Any) -> Array:
+    """`improve(sample, centers, *args)`, which returns centres. A sample of sparse rows uses far fewer columns."""
+    few = narrowed(sample, centers)
+    if few.columns is None:
+        return improve(sample, centers, *args)
+    return few.columns.widen(improve(few, few.columns.narrow(centers), *args))
 
 
 def columns_in_use(matrices: Shards, width: int, centers: Array | None) -> Columns | None:

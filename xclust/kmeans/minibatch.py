@@ -200,7 +200,9 @@ class MiniBatchKMeans(Model):
         options = self._options(k)
         n_rows = affordable(rows, _BATCHES * options.batch_size, 2 * options.batch_size)
         may_refill = options.may_reassign or bool(settings.init)
-        if takes_all(rows, max(n_rows, _START.least)) and may_refill:
+        # Every batch updates all columns of the centres, which for wide sparse rows costs more than the rows do.
+        is_wide = _BATCHES * rows.n_features >= len(rows) * rows.row_entries
+        if (is_wide or takes_all(rows, max(n_rows, _START.least))) and may_refill:
             brief = settings._replace(tol=_LLOYD_TOL, max_iter=min(settings.max_iter, _LLOYD_STEPS))
             plain = KMeans(keep_history=self.keep_history)
             fit, residuals = plain._iterate(rows, Centers(centers), brief, NearestPartition.of)
