@@ -291,7 +291,11 @@ def test_memory_does_not_grow_with_the_rows_of_other_ranks(rank):
         with xclust.config_context(working_memory=1, fused_kernels=False), collectives() as sizes:
             tracemalloc.start()
             try:
-                xclust.evaluate(sharded(rows), np.arange(len(rows)) % 4, indices=["silhouette", "davies_bouldin"])
+                xclust.evaluate(
+                    sharded(rows),
+                    np.arange(len(rows)) % 4,
+                    indices=["silhouette", "davies_bouldin", "dunn", "point_biserial"],
+                )
                 return tracemalloc.get_traced_memory()[1], max(sizes)
             finally:
                 tracemalloc.stop()

@@ -3,7 +3,7 @@
 import io
 import math
 import pickle
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,7 +88,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, Memo):
             return Memo, ()
         if isinstance(value, Block) and value.picks is not None:
-            block = replace(value, data=value.stored(slice(0, len(value))), picks=None)
+            block = value.compact()
             return type(block), tuple(getattr(block, field.name) for field in fields(block) if field.init)
         return NotImplemented
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from xclust._arrays.libraries import HOST, Array, Place, is_array, is_sparse, memory_budget, on_gpu
-from xclust._arrays.tiles import slices
 from xclust._data.layout import Layout
 from xclust._data.ranks.calls import Sharded, check_agreement, group_of
 from xclust._data.ranks.shards import RankLayout
 from xclust._data.shards import Local
-from xclust._data.sources.source import Source, rows_in_a_block
+from xclust._data.sources.chunks import is_chunked
+from xclust._data.sources.source import Source
 from xclust._engines.choice import for_computing
 
 if TYPE_CHECKING:
@@ -32,7 +32,9 @@ class _Holding(NamedTuple):
 def open_sharded(X: Any, open_part: Callable[[Any], Source]) -> Source:
     """`open_part` opens the rows of one process."""
     group = group_of(X)
-    own = None if X.is_empty else _in_blocks(open_part(X.part))
+    if is_chunked(X.part):
+        raise TypeError("A Dask collection cannot be sharded. Pass it as it is, or give each rank its own rows.")
+    own = None if X.is_empty else open_part(X.part)
     facts: dict[str, Any] = {}
     if own is not None:
         facts["the number of columns of X"] = own.n_features
@@ -52,18 +54,6 @@ def open_sharded(X: Any, open_part: Callable[[Any], Source]) -> Source:
 def lay_out_sharded(vector: Sharded, own: Layout) -> Layout:
     """The layout of sharded labels, of which this rank's have the layout `own`."""
     return _join(group_of(vector), own.like, own if own.n_rows else None, {}) or own
-
-
-def _in_blocks(source: Source) -> Source:
-    """An array in views so short that one fits the budget of any rank to which an index sends it."""
-    if not isinstance(source.arrays, Local):
-        raise TypeError("A Dask collection cannot be sharded. Pass it as it is, or give each rank its own rows.")
-    if source.arrays.load is not None or not all(map(is_array, source.arrays)):
-        return source
-    step = rows_in_a_block(source.n_features * (4 if source.is_low_precision else 8), source.like)
-    blocks = [array[part, :] for array in source.arrays for part in slices(array.shape[0], step)]
-    layout = Layout(tuple(block.shape[0] for block in blocks), source.like, source.home)
-    return source._replace(arrays=Local(blocks), layout=layout)
 
 
 def _join(group: Group, part: Any, own: Layout | None, facts: dict[str, Any]) -> RankLayout | None:

@@ -1,18 +1,45 @@
 """Bringing the blocks of a stream or a Dask array together, for the indices that pair every row with every other."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from xclust._arrays.libraries import Array, memory_budget
-from xclust._arrays.ops import arange
-from xclust._arrays.tiles import join, pack
+from xclust._arrays.ops import arange, take
+from xclust._arrays.tiles import join, pack, slices
 from xclust._data.rows import Rows
-from xclust._data.shards import Shards
+from xclust._data.shards import Function, Shards
 from xclust._engines.interface import Block
 from xclust._engines.memo import Memo
 from xclust.indices._shared.clustering import Clustering
 from xclust.indices._shared.matrix import check_matrix
+
+
+class Part(NamedTuple):
+    """Some whole blocks, or the rows `span` of a single one."""
+
+    blocks: range
+    n_rows: int
+    span: slice | None = None
+
+    @classmethod
+    def whole(cls, rows: Rows) -> "Part":
+        return cls(range(len(rows.blocks)), len(rows))
+
+    def of_rows(self, rows: Rows) -> Shards:
+        """A single shard with these rows as one block."""
+        return self._gather(rows.blocks, _rows_in, _join_distances if rows.metric == "precomputed" else _join_rows)
+
+    def of_vector(self, values: Shards) -> Shards:
+        """A single shard with their values."""
+        return self._gather(values, take, join)
+
+    def _gather(self, shards: Shards, cut: Function, combine: Function) -> Shards:
+        if len(shards) == 1:  # which stays where it is
+            return shards
+        chosen = shards.select(self.blocks)
+        return (chosen if self.span is None else chosen.map(cut, self.span)).pool(combine)
 
 
 def as_one_block(clustering: Clustering, index: str) -> Shards:
@@ -27,20 +54,28 @@ def as_one_block(clustering: Clustering, index: str) -> Shards:
         )
     if rows.metric == "precomputed":
         check_matrix(clustering)
-    return gather(rows, range(len(rows.blocks)))
+    return Part.whole(rows).of_rows(rows)
 
 
-def fitting_parts(rows: Rows, n_bytes: int) -> list[range]:
-    """Runs of blocks whose rows take at most `n_bytes`, or single blocks."""
-    spans = pack(np.array(rows.layout.lengths), n_bytes // _row_bytes(rows))
-    return [range(span.start, span.stop) for span in spans]
+def fitting_parts(rows: Rows, n_bytes: int) -> list[Part]:
+    """The rows in parts of at most `n_bytes`, unless they lie together in one block."""
+    lengths = rows.layout.lengths
+    most = max(n_bytes // _row_bytes(rows), 1)
+    parts = []
+    for run in pack(np.array(lengths), most):
+        blocks = range(run.start, run.stop)
+        n_rows = sum(lengths[run])
+        if n_rows <= most or len(lengths) == 1:
+            parts.append(Part(blocks, n_rows))
+            continue
+        for block in blocks:
+            spans = slices(lengths[block], most)
+            parts += [Part(range(block, block + 1), span.stop - span.start, span) for span in spans]
+    return [part for part in parts if part.n_rows]
 
 
-def gather(rows: Rows, part: range) -> Shards:
-    """A single shard with the rows of some blocks as one."""
-    if rows.metric == "precomputed":
-        return rows.blocks.select(part).pool(_join_distances)
-    return rows.blocks.select(part).pool(_join_rows)
+def _rows_in(block: Block, span: slice) -> Block:
+    return block.subset(span.start + arange(span.stop - span.start, block.norms)).compact()
 
 
 def _row_bytes(rows: Rows) -> int:

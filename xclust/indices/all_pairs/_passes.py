@@ -9,7 +9,7 @@ import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, memory_budget, to_host
 from xclust._arrays.ops import as_float64
-from xclust._arrays.tiles import join, tile_bytes
+from xclust._arrays.tiles import tile_bytes
 from xclust._data.metrics import UNIT_METRICS
 from xclust._data.sampling import spread_points
 from xclust._data.shards import Shards
@@ -19,7 +19,7 @@ from xclust._engines.tallies import DIFFERENCES_COLUMNS, Grid, Marks, Query, Tal
 from xclust._runtime.lazy import lazy
 from xclust._runtime.progress import steps
 from xclust.indices._shared.clustering import Clustering
-from xclust.indices._shared.gathering import as_one_block, fitting_parts, gather
+from xclust.indices._shared.gathering import Part, as_one_block, fitting_parts
 from xclust.indices.all_pairs._grids import even_grid, fitted_grid, is_crowded
 
 FEW_PAIRS = 2**16  # so few are ranked to the last digit, since passes over them cost next to nothing
@@ -53,9 +53,9 @@ class AllPairs:
         self._parts = fitting_parts(self.rows, budget // 8)
         self._whole = None
         if metric == "precomputed" or len(self._parts) == 1:
-            self._parts = [range(len(self.rows.blocks))]
+            self._parts = [Part.whole(self.rows)]
             self._whole = as_one_block(clustering, "An index of all pairs")
-        longest = max(self._parts, key=self._length)
+        longest = max(self._parts, key=lambda part: part.n_rows)
         self._sample, self._origin = self._blocks(longest).reduce(_sample, self.metric)
         self.query = self._first_query()
         self.survey = self.tally(self.query, in_float64=not self._suits_float32)
@@ -116,7 +116,7 @@ class AllPairs:
         return min(self.mean_within, self.deviation) > _FLOAT32_SPREAD * unit
 
     def _tallies(self, query: Query, in_float64: bool) -> Iterator[Tally]:
-        parts = [part for part in self._parts if self._length(part)]
+        parts = self._parts
         begin = steps(len(parts) * (len(parts) + 1) // 2)
         n_done = 0
         for number, part in enumerate(parts):
@@ -126,16 +126,13 @@ class AllPairs:
                 yield side.reduce(_tally_sides, None if other == part else self._side(other, in_float64), query)
                 n_done += 1
 
-    def _length(self, part: range) -> int:
-        return sum(self.rows.layout.lengths[part.start : part.stop])
+    def _blocks(self, part: Part) -> Shards:
+        return part.of_rows(self.rows) if self._whole is None else self._whole
 
-    def _blocks(self, part: range) -> Shards:
-        return gather(self.rows, part) if self._whole is None else self._whole
-
-    def _side(self, part: range, in_float64: bool) -> Shards:
-        codes = self.codes.select(part).pool(join)
+    def _side(self, part: Part, in_float64: bool) -> Shards:
+        codes = part.of_vector(self.codes)
         weights = self.rows.weights.values
-        weights = None if weights is None else weights.select(part).pool(join)
+        weights = None if weights is None else part.of_vector(weights)
         return self._blocks(part).map(_marked, codes, weights, self._origin if in_float64 else None, in_float64)
 
     @lazy
