@@ -6,6 +6,7 @@ threads would contend for. Each combination of argument types is compiled anew, 
 Whatever goes wrong while a kernel is compiled or loaded, a change in Numba's private API included, is a `KernelError`.
 """
 
+import gc
 import hashlib
 import logging
 import math
@@ -14,7 +15,7 @@ import pickle
 import sys
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -114,6 +115,18 @@ def _compiled(function: Callable[..., Any], **options: Any) -> Any:
     return dispatcher
 
 
+@contextmanager
+def _garbage_left_lying() -> Iterator[None]:
+    """Numba makes millions of objects, and looking for garbage among them would add a sixth to its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It runs without the GIL."""
     dispatcher = _compiled(function, nogil=True)
@@ -125,7 +138,8 @@ def kernel(function: Callable[..., Any]) -> Any:
     def try_once(signature: Any) -> Any:
         if signature not in failures:
             try:
-                return compile_or_load(signature)
+                with global_compiler_lock, _garbage_left_lying():
+                    return compile_or_load(signature)
             except Exception as error:
                 logging.getLogger("xclust").debug("%s does not compile.", function.__name__, exc_info=True)
                 failures[signature] = error

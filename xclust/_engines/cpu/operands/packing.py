@@ -22,7 +22,9 @@ from xclust._engines.cpu.base.vectors import (
     LANES,
     REGISTER_LANES,
     SPAN,
+    VectorType,
     address,
+    convert,
     fma,
     full,
     head,
@@ -102,13 +104,14 @@ class Packer(NamedTuple):
 
     points: Packed  # the result; for panels, scratch for LANES points
     panels: Packed  # the result, or empty
-    line: np.ndarray  # scratch for a row in float32
+    line: np.ndarray | None  # scratch for a row in float32, on its way to 8 bits
     dither: np.ndarray  # for each column and then a span of zeros, or empty
 
     @classmethod
     def of_points(cls, points: Packed, width: int, *, is_dithered: bool = False) -> "Packer":
         dither = _dither(width) if is_dithered else np.empty(0, np.float32)
-        return cls(points, _no_panels(points.values.dtype), np.empty(width + SPAN, np.float32), dither)
+        line = np.empty(width + SPAN, np.float32) if points.values.dtype == BYTES else None
+        return cls(points, _no_panels(points.values.dtype), line, dither)
 
     @classmethod
     def of_panels(cls, panels: Packed, width: int, *, is_dithered: bool = False) -> "Packer":
@@ -149,13 +152,15 @@ def pack(rows: StoredRows, index: np.ndarray, center: np.ndarray, packer: Packer
     """
     points = packer.points
     panels = packer.panels
+    is_point = not panels.norms.size
     for start in range(0, len(index), LANES):
         count = min(LANES, len(index) - start)
         target = first + start
         for lane in range(count):
             prefetch(rows, index[min(start + lane + rows.ahead, len(index) - 1)])
-            _pack_point(rows, index[start + lane], center, packer, lane if panels.norms.size else target + lane)
-        if not panels.norms.size:
+            place = target + lane if is_point else lane
+            _pack_point(rows, index[start + lane], center, points, place, packer.line, packer.dither, is_point)
+        if is_point:
             continue
         _copy_lanes(points.norms, count, panels.norms, target)
         if in_bytes(panels.values):
@@ -173,8 +178,16 @@ def _copy_lanes(source: np.ndarray, count: int, target: np.ndarray, first: int) 
 
 
 @inline
-def _pack_point(rows: StoredRows, row: int, center: np.ndarray, packer: Packer, place: int) -> None:
-    points = packer.points
+def _pack_point(
+    rows: StoredRows,
+    row: int,
+    center: np.ndarray,
+    points: Packed,
+    place: int,
+    line: np.ndarray | None,
+    dither: np.ndarray,
+    is_point: bool,
+) -> None:
     squares = full(SPAN, 0, np.float64)
     for column in range(0, rows.width, SPAN):
         values = read(rows, row, column)
@@ -182,15 +195,14 @@ def _pack_point(rows: StoredRows, row: int, center: np.ndarray, packer: Packer, 
             values -= load_span(center, column)
         values = head(values, rows.width - column)
         squares = fma(values, values, squares)
-        if in_bytes(points.values):
-            store(packer.line, column, values)
-        else:
+        if line is None:
             store(points.values, (place, column), values)
+        else:
+            store(line, column, values)
     points.norms[place] = sum_lanes(squares)
     points.starts[place] = 0
-    if in_bytes(points.values):
-        step = _least_step(packer.line, rows.width, not packer.panels.norms.size)
-        _round_to_bytes(packer.line, rows.width, step, packer.dither, points, place)
+    if line is not None:
+        _round_to_bytes(line, rows.width, _least_step(line, rows.width, is_point), dither, points, place)
 
 
 @inline
@@ -217,14 +229,13 @@ def _least_step(line: np.ndarray, width: int, is_point: bool) -> Any:
 @inline
 def _round_to_bytes(line: np.ndarray, width: int, step: Any, dither: np.ndarray, points: Packed, place: int) -> None:
     per_step = np.float32(1) / step
-    integers = points.values.view(np.int8)
     lost = shift = total = full(SPAN, 0, np.float32)
     for chunk in range(0, width, CHUNK):
         for column in range(chunk, min(chunk + CHUNK, width), SPAN):
             noise = load_span(dither, column) if dither.size else full(SPAN, 0, np.float32)
             exact = fma(load_span(line, column), per_step, noise)
             rounded = (exact + _WHOLE) - _WHOLE
-            store(integers, (place, column), rounded)
+            store(points.values, (place, column // 4), _as_words(convert(rounded, np.int8)))
             total += rounded
             shift = fma(fma(noise, -0.5, rounded), noise, shift)
             lost = fma(exact - rounded, exact - rounded, lost)
@@ -237,6 +248,14 @@ def _round_to_bytes(line: np.ndarray, width: int, step: Any, dither: np.ndarray,
     points.shifts[place] = sum_lanes(shift)
     # The rest is for the roundings in float32: of the sum, and three of each value.
     points.losses[place] = 1.001 * step * np.sqrt(sum_lanes(lost)) + 2.0**-22 * np.sqrt(points.norms[place])
+
+
+@intrinsic
+def _as_words(_: Any, integers: Any) -> Any:
+    words = VectorType(types.int32, integers.count // 4)
+    return words(integers), lambda context, builder, _, values: builder.bitcast(
+        values[0], context.get_value_type(words)
+    )
 
 
 @intrinsic

@@ -1,4 +1,4 @@
-"""Groups as the kernels take them, in float32, float64 or 8 bits. Each form is made once, and kept with the groups."""
+"""Groups as the kernels take them, in float32, float64 or 8 bits. Each copy is made once, and kept with the groups."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -66,13 +66,13 @@ def in_floats(groups: Groups) -> PackedMembers:
     return copies.in_floats
 
 
-def in_bytes(groups: Groups, engine: Engine, are_forms: bool) -> tuple[PackedMembers, Rounding]:
-    """The origins are the groups' exact means, on which the correction of sums relies. Forms keep their centres."""
+def in_bytes(groups: Groups, engine: Engine, for_gaps: bool) -> tuple[PackedMembers, Rounding]:
+    """The origins are the groups' exact means, on which the correction of sums relies; but not `for_gaps`."""
     copies = groups.copies[_PackedCopies]
     if copies.in_bytes is None:
         plain = in_floats(groups)
         means = np.zeros_like(plain.origins)
-        if not are_forms:
+        if not for_gaps:
             offsets = Block(engine, plain.points, np.float32)
             means += sum_by_label(offsets, groups.owners, len(means), _shares(groups))[:, :-1]
         points = _round(plain.points, means, groups)
@@ -85,7 +85,7 @@ def in_bytes(groups: Groups, engine: Engine, are_forms: bool) -> tuple[PackedMem
             origins=plain.origins + means,
         )
         rounding = Rounding(points.steps, points.losses, lengths, plain.points, plain.origins)
-        copies.in_bytes = rounded if are_forms else rounded._replace(norms=norms), rounding
+        copies.in_bytes = rounded if for_gaps else rounded._replace(norms=norms), rounding
     return copies.in_bytes
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from xclust._arrays.tiles import each_tile, slices
 from xclust._engines.cpu.base.vectors import LANES
-from xclust._engines.cpu.pairs.reductions import N_RESULTS, NORM, VALUE
+from xclust._engines.cpu.pairs.kernels import N_RESULTS, NORM, VALUE
 from xclust._engines.groups import Groups, Pairs
 
 _MOST_GROUPS = 256  # which bounds the table of links

@@ -19,20 +19,20 @@ from xclust._engines.cpu.base.tasks import in_parallel, scratch_bytes
 from xclust._engines.cpu.base.vectors import LANES
 from xclust._engines.cpu.operands.product import has_byte_product
 from xclust._engines.cpu.operands.rows import StoredRows
-from xclust._engines.cpu.pairs import reductions
-from xclust._engines.cpu.pairs.members import PackedMembers, Rounding, in_bytes, in_floats, total_weights
-from xclust._engines.cpu.pairs.mirror import Links
-from xclust._engines.cpu.pairs.reductions import (
+from xclust._engines.cpu.pairs import kernels
+from xclust._engines.cpu.pairs.kernels import (
     BY_PRODUCTS,
-    FORMS,
     MEAN_SQUARE,
     N_RESULTS,
     NOISE,
     NORM,
+    SQUARED_GAPS,
     SUM,
     VALUE,
     Scratch,
 )
+from xclust._engines.cpu.pairs.members import PackedMembers, Rounding, in_bytes, in_floats, total_weights
+from xclust._engines.cpu.pairs.mirror import Links
 from xclust._engines.cpu.sums import squared_residuals
 from xclust._engines.groups import Groups, Pairs, cut_runs
 from xclust._engines.interface import Block
@@ -40,7 +40,7 @@ from xclust._engines.thresholds import CpuThresholds
 from xclust._runtime.progress import stages
 from xclust._runtime.threads import team_size
 
-_HOW = {"sum": SUM, "min": reductions.MIN, "max": reductions.MAX}
+_HOW = {"sum": SUM, "min": kernels.MIN, "max": kernels.MAX}
 _AUDITED = 32  # pairs of each group
 _TOLERANCE = 1.5e-5  # for the worst of them: the worst of all is then about three times this, and a row may have 1e-4
 _MOST_BIAS = 4e-6  # for their mean: a silhouette takes two sums, and the mean silhouette may be off by 1e-5
@@ -79,9 +79,9 @@ def _guarded(rounded: Measure, precise: Measure, pairs: Pairs, how: Reduction) -
     return np.asarray(redo(values, np.isnan(values), pairs, precise))
 
 
-def sum_squared_gaps(block: Block, pairs: Pairs, forms: Groups, thresholds: CpuThresholds) -> np.ndarray:
-    method = None if _suits_bytes(block, pairs, forms, thresholds) else BY_PRODUCTS
-    return _Reduction(block, forms, FORMS, method, thresholds).measure(pairs)
+def sum_squared_gaps(block: Block, pairs: Pairs, groups: Groups, thresholds: CpuThresholds) -> np.ndarray:
+    method = None if _suits_bytes(block, pairs, groups, thresholds) else BY_PRODUCTS
+    return _Reduction(block, groups, SQUARED_GAPS, method, thresholds).measure(pairs)
 
 
 def tabulate_sums(block: Block, groups: Groups, p: float, thresholds: CpuThresholds) -> np.ndarray:
@@ -94,7 +94,7 @@ def tabulate_sums(block: Block, groups: Groups, p: float, thresholds: CpuThresho
     def measure(first: int, last: int) -> None:
         index = np.arange(first * LANES, min(last * LANES, len(block)))
         means = aligned((len(totals), (last - first) * LANES), np.float64)
-        reductions.tabulate_panels(rows, index, *arguments, Scratch.of(block.n_features, np.float64), means)
+        kernels.tabulate_panels(rows, index, *arguments, Scratch.of(block.n_features, np.float64), means)
         np.multiply(means[:, : len(index)], totals, out=sums[:, first * LANES : last * LANES])
 
     panel_time = groups.sizes.sum() * (4 + 2 * block.n_features)
@@ -127,7 +127,7 @@ class _Reduction:
         self.members: PackedMembers = in_floats(groups)
         self.rounding: Rounding | None = None
         if method is None:
-            self.members, self.rounding = in_bytes(groups, block.engine, how == FORMS)
+            self.members, self.rounding = in_bytes(groups, block.engine, how == SQUARED_GAPS)
             squares = self.members.shares[:-LANES] * self.members.norms.astype(np.float64)
             self.variances = np.bincount(groups.owners, squares, len(groups.sizes))
 
@@ -173,7 +173,7 @@ class _Reduction:
                 values[span] = self._finish(self._run(index, mine, _NOT_MIRRORED), pairs.groups[span])
 
         member_time = 4 + self.members.points[:1].nbytes / (4 if self.method else 8)  # nanoseconds, for a panel
-        in_parallel(measure, -(-int(ends[-1]) // unit), unit * member_time, tracked=self.how != FORMS)
+        in_parallel(measure, -(-int(ends[-1]) // unit), unit * member_time, tracked=self.how != SQUARED_GAPS)
         return values
 
     def _measure_links(self, links: Links) -> np.ndarray:
@@ -192,15 +192,15 @@ class _Reduction:
         scratch = Scratch.of(self.rows.width, self.members.points.dtype, self.how)
         results = np.empty((N_RESULTS, n_rows + LANES))
         operands = (self.members, self.rounding, self.method)
-        reductions.reduce_panels(self.rows, index, jobs, *operands, self.how, scratch, results, mirrored)
+        kernels.reduce_panels(self.rows, index, jobs, *operands, self.how, scratch, results, mirrored)
         return results[:, :n_rows]
 
     def _finish(self, results: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """The values, from the kernel's results for pairs with these groups."""
         if self.rounding is not None and self.how == SUM:
             return _corrected_means(results, self.variances[targets], self.rows.width)
-        if self.rounding is not None and self.how == FORMS:
-            return _form_ceilings(results, self.groups.sizes[targets])
+        if self.rounding is not None and self.how == SQUARED_GAPS:
+            return _most_squared_gaps(results, self.groups.sizes[targets])
         return np.asarray(results[VALUE])
 
 
@@ -215,6 +215,6 @@ def _corrected_means(results: np.ndarray, variances: np.ndarray, width: int) -> 
     return np.where(noise * spread <= _MOST_NOISE, means + (exact_squares - mean_squares) / (2 * means), np.nan)
 
 
-def _form_ceilings(results: np.ndarray, n_forms: np.ndarray) -> np.ndarray:
-    """Each form is off by at most 2 (loss_x |rounded y| + |x| loss_y), and the root of their squares' sum is a norm."""
-    return (np.sqrt(results[VALUE]) + 2 * np.sqrt(2 * n_forms * results[NOISE])) ** 2
+def _most_squared_gaps(results: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Each gap is off by at most 2 (loss_x |rounded y| + |x| loss_y), and the root of their squares' sum is a norm."""
+    return (np.sqrt(results[VALUE]) + 2 * np.sqrt(2 * sizes * results[NOISE])) ** 2

@@ -1,7 +1,7 @@
 """The kernels that reduce the distances from panels of rows to the members of groups.
 
-A panel is centred on its group, and meets the members a batch at a time: `distances` or, in 8 bits, `rounded` fills a
-table, which is then reduced. Numba compiles no branch that asks for an argument that is None.
+A panel is centred on its group, and meets the members a batch at a time: `distances` fills a table, which is
+then reduced. Numba compiles no branch that asks for an argument that is None.
 """
 
 from typing import Any, NamedTuple
@@ -24,15 +24,21 @@ from xclust._engines.cpu.base.vectors import (
 from xclust._engines.cpu.operands.packing import BYTES, Packed, Packer, pack
 from xclust._engines.cpu.operands.product import GROUP, multiply
 from xclust._engines.cpu.operands.rows import StoredRows, prefetch
-from xclust._engines.cpu.pairs.distances import fill_by_differences, fill_from_products
+from xclust._engines.cpu.pairs.distances import (
+    RoundedPanel,
+    fill_by_differences,
+    fill_for_extreme,
+    fill_for_sum,
+    fill_from_products,
+    less_twice_product,
+)
 from xclust._engines.cpu.pairs.members import PackedMembers, Rounding
-from xclust._engines.cpu.pairs.rounded import RoundedPanel, fill_for_extreme, fill_for_sum, less_twice_product
 
-SUM, MIN, MAX, FORMS = range(4)
+SUM, MIN, MAX, SQUARED_GAPS = range(4)
 BY_PRODUCTS = 0  # as a method for floats; 1 and 2 stand for differences in that p-norm
 
 # What a kernel gives for a row x. Means are weighted, and only 8 bits fill more than VALUE.
-VALUE = 0  # the mean distance, the extreme one, or the sum of squared forms; NaN where 8 bits were given up
+VALUE = 0  # the mean distance, the extreme one, or the sum of squared gaps; NaN where 8 bits were given up
 MEAN_SQUARE = 1  # of the distances as they were computed
 NOISE = 2  # the mean over the members y of loss_x^2 |y|^2 + |x|^2 loss_y^2
 NORM = 3  # |x|^2, from the group's origin
@@ -113,7 +119,7 @@ def reduce_panels(
                 for row in upcoming[int(pace * done) : int(pace * (done + GROUP))]:
                     prefetch(rows, row)
                 if method is not None:
-                    _fill_floats(panel, members, few, method, how == FORMS, table[place:])
+                    _fill_floats(panel, members, few, method, how == SQUARED_GAPS, table[place:])
                 if rounding is not None:
                     _multiply(panel, members, few, table[place:])
                     if how == SUM:
@@ -125,8 +131,8 @@ def reduce_panels(
                 if allowance < 0:
                     break
 
-            if how == FORMS:
-                totals += _sum_forms(rounded, members, rounding, listed, table)
+            if how == SQUARED_GAPS:
+                totals += _sum_squared_gaps(rounded, members, rounding, listed, table)
             elif how == SUM:
                 total, square = _sum_distances(members, rounding, listed, table)
                 totals = totals + total
@@ -199,15 +205,15 @@ def _fill_floats(
 
 
 @inline
-def _sum_forms(
+def _sum_squared_gaps(
     panel: RoundedPanel, members: PackedMembers, rounding: Rounding | None, listed: np.ndarray, table: np.ndarray
 ) -> Vector:
     total = full(LANES, 0, table.dtype)
     for place in range(len(listed)):
-        forms = fma(load(table, place), -2, members.norms[listed[place]])
+        gaps = fma(load(table, place), -2, members.norms[listed[place]])
         if rounding is not None:
-            forms = less_twice_product(members.norms[listed[place]], load(table, place), panel, rounding, listed[place])
-        total = fma(forms, forms, total)
+            gaps = less_twice_product(members.norms[listed[place]], load(table, place), panel, rounding, listed[place])
+        total = fma(gaps, gaps, total)
     return convert(total, np.float64)
 
 
