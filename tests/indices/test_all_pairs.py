@@ -75,6 +75,7 @@ def test_binary_rows_tie(backend, metric, scale):
 UNEVEN = {
     "even": lambda X: X,
     "long tails": lambda X: np.exp(2 * X),
+    "mild tails": np.exp,
     "outliers": lambda X: X * np.where(np.arange(len(X)) % 50, 1, 300)[:, None],
     "two remote groups": lambda X: X + 30 * (X[:, 1:2] > 1),
 }

@@ -11,6 +11,7 @@ _FLOAT32_STEP = 2.0**-22  # of a distance: bins any finer would sort its roundin
 _OFF_ROUND = 1 + math.pi / 1000  # keeps the edges off round distances, whose rounding errors they would part
 _COARSE_BINS = 1024  # which the sample is large enough to fill
 _MOST_CROWDING = 10  # two distances then share one of a million bins with the chance 1e-5, which gamma can bear
+_LONG_TAIL = 3  # times the lower tail: such an upper one goes on far beyond the sample
 _OCTAVES_BELOW = 12  # doublings of the distance that a fitted grid follows, below the median and above it
 _OCTAVES_ABOVE = 20
 _EVEN_SHARE = 1 / 3  # of a fitted grid's bins, which all cells share for what the sample missed
@@ -29,7 +30,10 @@ def even_grid(sample: np.ndarray, low: float, high: float, n_bins: int) -> Grid:
 
 
 def is_crowded(grid: Grid, sample: np.ndarray) -> bool:
-    """Whether most distances would share a few of the bins of an even grid."""
+    """Whether too many distances would share a few of the bins of an even grid, or the one beyond its end."""
+    bottom, middle, top = np.quantile(sample, [_TAIL, 0.5, 1 - _TAIL])
+    if top - middle > _LONG_TAIL * (middle - bottom):
+        return True
     coarse = np.clip((sample - grid.low) / grid.unit, 0, 1) * _COARSE_BINS
     shares = np.bincount(np.nan_to_num(coarse).astype(np.int64)) / len(sample)
     return bool(shares @ shares * _COARSE_BINS > _MOST_CROWDING)

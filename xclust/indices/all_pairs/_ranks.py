@@ -114,7 +114,7 @@ def count_orders(pairs: AllPairs) -> Orders:
     The other bins are cut finer in further passes, until they hold too few of the combinations to matter.
     """
     tolerance = _tolerance(pairs)
-    (within, between) = pairs.survey.counts.astype(np.float64)
+    within, between = pairs.survey.counts.astype(np.float64)
     concordant = float(np.cumsum(within)[:-1] @ between[1:])
     unknown = float(within @ between)
     orders = Orders(concordant, max(pairs.n_within * pairs.n_between - concordant - unknown, 0.0), unknown)
@@ -156,8 +156,8 @@ def _sort_further(
     tally = pairs.tally(Query(pairs.metric, edges, has_extremes=True))
     filled = np.flatnonzero((owners >= 0) & (tally.extremes[1] >= 0))
     owners = owners[filled]
-    (within, between) = tally.counts[:, filled]
-    (negated, greatest) = tally.extremes[:, filled]
+    within, between = tally.counts[:, filled]
+    negated, greatest = tally.extremes[:, filled]
     bins = _Bins(-negated, greatest, within.astype(float), between.astype(float))
 
     before = np.concatenate([[0], np.cumsum(between)])
