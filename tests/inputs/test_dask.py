@@ -217,6 +217,14 @@ def test_chunks_that_need_converting(in_process, convert):
     assert_same(xclust.wcss_score(rows, LABELS), xclust.wcss_score(whole, LABELS), 1e-5)
 
 
+def test_wide_sparse_chunks_stay_sparse_on_the_workers(client):
+    whole = sparse.hstack([sparse.csr_array(X), sparse.eye_array(600, 9000, k=5000)], format="csr")
+    rows = da.from_array(whole, chunks=(250, -1), asarray=False)
+    ours, theirs = (xclust.KMeans(4, init=whole[:4], max_iter=2).fit(each) for each in (rows, whole))
+    assert ours.inertia_ == pytest.approx(theirs.inertia_)
+    assert xclust.silhouette_score(rows, LABELS) == pytest.approx(xclust.silhouette_score(whole, LABELS))
+
+
 def test_results_of_a_closed_client_say_why():
     options = {"processes": False, "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with distributed.Client(n_workers=1, **options):

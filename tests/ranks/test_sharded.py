@@ -167,6 +167,17 @@ def test_a_shard_may_be_any_container(rank, container):
 
 
 @on_ranks
+def test_wide_sparse_rows(rank):
+    whole = sparse.hstack([sparse.csr_array(X), sparse.eye_array(240, 9000, k=5000)], format="csr")
+    rows = sharded(own(whole, rank))
+    model = xclust.KMeans(4, random_state=0).fit(rows)
+    assert model.inertia_ == pytest.approx(xclust.wcss_score(whole, Y))
+    assert np.array_equal(model.predict(rows), model.labels_)
+    assert xclust.silhouette_score(rows, model.labels_) == pytest.approx(metrics.silhouette_score(whole, Y))
+    return model.cluster_centers_.shape
+
+
+@on_ranks
 def test_a_dtensor_that_is_split_by_rows(rank):
     from torch.distributed.tensor import DeviceMesh, Replicate, Shard, distribute_tensor
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from xclust._arrays.libraries import Array, Place, as_tensor, is_array, on_gpu, to_host
+from xclust._arrays.sparse import SparseRows
 from xclust._engines.interface import Block
 from xclust._engines.memo import Memo
 
@@ -69,7 +70,7 @@ class _Pickler(pickle.Pickler):
         self.tensor_bytes = 0
 
     def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
-        if isinstance(value, type | np.generic) or not is_array(value) or value.dtype == object:
+        if isinstance(value, type | np.generic | SparseRows) or not is_array(value) or value.dtype == object:
             return None
         if isinstance(value, torch.Tensor) or on_gpu(value):
             tensor = as_tensor(value)

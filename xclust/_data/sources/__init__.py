@@ -32,7 +32,14 @@ from xclust._data.sources.files import is_path
 from xclust._data.sources.memory import are_batches, read_numbers
 from xclust._data.sources.sharded import lay_out_sharded, open_sharded
 from xclust._data.sources.source import Source, fits_whole
-from xclust._data.sources.sparse import check_scipy, check_width, not_distances, read_sparse, stays_sparse
+from xclust._data.sources.sparse import (
+    MOST_DENSE_COLUMNS,
+    check_scipy,
+    check_width,
+    not_distances,
+    read_sparse,
+    stays_sparse,
+)
 from xclust._data.sources.streams import Stream, open_stream, stream
 from xclust._engines.choice import for_computing
 
@@ -51,7 +58,7 @@ def open_source(X: Any, is_distances: bool = False, keeps_missing: bool = False,
     if is_sharded(X):
         if is_distances:
             raise refusal("metric='precomputed'")
-        return open_sharded(X, lambda part: open_source(part, keeps_missing=keeps_missing))
+        return open_sharded(X, lambda part: _open_part(part, keeps_missing, keeps_sparse))
     check_not_nested(X, "X")
     view = for_computing(X) if is_float_tensor_on_host(X) else X
     if _is_ready(view):
@@ -78,12 +85,23 @@ def open_source(X: Any, is_distances: bool = False, keeps_missing: bool = False,
     return Source.of_array(array, is_low_precision(array), Place.of(X))
 
 
+def _open_part(X: Any, keeps_missing: bool, keeps_sparse: bool) -> Source:
+    """One rank's rows. They stay sparse only if they must, which unlike their density is the same on all ranks."""
+    source = open_source(X, keeps_missing=keeps_missing, keeps_sparse=keeps_sparse)
+    if source.is_sparse and source.n_features <= MOST_DENSE_COLUMNS:
+        return open_source(X, keeps_missing=keeps_missing)
+    return source
+
+
 def _open_sparse(X: Any, reading: Reading) -> Source | None:
     """None unless X holds sparse rows that are better left so."""
     if is_dask(X) and is_sparse(empty_example(X)):
         return open_sparse_chunks(X, reading)
     if isinstance(X, list | tuple) and X and is_sparse(X[0]) and X[0].ndim == 1:  # as from iterating over a matrix
         X = [row.reshape(1, -1) for row in X]
+    if is_sparse(X):
+        check_scipy(X, "X")
+        check_matrix_shape(X.shape)
     if is_sparse(X) or (are_batches(X, 2) and any(map(is_sparse, X))):
         X = stream(X)
     if not isinstance(X, Stream) or not any(map(is_sparse, X.shards)) or resolve_device(X.device) != HOST:

@@ -39,16 +39,18 @@ def open_sharded(X: Any, open_part: Callable[[Any], Source]) -> Source:
     if own is not None:
         facts["the number of columns of X"] = own.n_features
         facts["the dtype of X"] = "float32 or less" if own.is_low_precision else "float64 or integers"
-        facts["whether X is sparse"] = is_sparse(X.part)
+        facts["whether X is sparse"] = is_sparse(X.part) or own.is_sparse
         facts["working_memory, which by default depends on the GPU"] = memory_budget(own.like)
     layout = _join(group, X.part, own and own.layout, facts)
     if layout is None:
         raise ValueError("X has 0 sample(s) on every rank, while a minimum of 1 is required.")
-    described = group.share("the rows", lambda: own and (own.n_features, own.is_low_precision))
-    n_features, is_low_precision = described[layout.owners[0]]
+    described = group.share("the rows", lambda: own and (own.n_features, own.is_low_precision, own.n_entries))
+    n_features, is_low_precision, n_entries = described[layout.owners[0]]
+    if n_entries is not None:
+        n_entries = sum(part[2] for part in described if part)
     arrays = Local([]) if own is None else own.arrays
     assert isinstance(arrays, Local)
-    return Source(layout.spread(arrays), layout, n_features, is_low_precision)
+    return Source(layout.spread(arrays), layout, n_features, is_low_precision, n_entries)
 
 
 def lay_out_sharded(vector: Sharded, own: Layout) -> Layout:

@@ -31,6 +31,10 @@ TileReduction = Callable[[Array, Array, Array, Array], Array]
 
 
 def gather_offsets(block: Block, index: Array, centers: Array, owners: Array) -> tuple[Array, Array]:
+    if block.is_sparse:  # whose representable centres are 0
+        members = block.subset(index).compact()
+        return members.data, members.norms
+
     def read(tile: slice) -> Array:
         return block.read(index[tile], center=take(centers, owners[tile]))
 
