@@ -312,9 +312,9 @@ def test_memory_does_not_grow_with_the_rows_of_other_ranks(rank):
                 tracemalloc.stop()
 
     peak(100)  # so that imports do not count
-    held, sent = peak(4000)  # 2 MiB of the others' rows
+    (before, _), (after, sent) = peak(1500), peak(3000)  # the others' rows grow by 750 KiB
     assert sent < 2**20 / 4
-    assert rank or held < 2**20
+    assert rank or after < before + 100 * 2**10
 
 
 @on_ranks

@@ -16,7 +16,6 @@ import numpy as np
 
 from xclust._arrays.libraries import is_array, to_host
 from xclust._runtime.config import get_config
-from xclust._runtime.eager import eager
 
 if TYPE_CHECKING:
     from xclust._data.ranks.group import Group
@@ -126,7 +125,7 @@ def collective(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         torch = sys.modules.get("torch")
         if torch is not None and torch.compiler.is_compiling():
-            return eager(call)(*args, **kwargs)
+            return torch.compiler.disable(call)(*args, **kwargs)
         if torch is None or not any(map(_is_marked, (*args, *kwargs.values()))):
             return function(*args, **kwargs)
         bound = inspect.signature(function).bind(*args, **kwargs)
