@@ -22,7 +22,9 @@ _LIST_LENGTH = 2  # while growing: a row meets the halves of its own cluster and
 _GAIN_SHARE = 0.99  # a round makes the splits that hold this much of all gain, and keeps centres for where more is left
 _MOST_ROUNDS = 32  # however uneven the gains are
 _SETTLING = 3  # iterations on the exact lists before the first breath
-_RELISTED_CLUSTERS = 10_000  # up to this many, a second exact listing takes under a quarter of the fit, and gains 0.7%
+# Up to this many clusters, the refinement lists the nearest centres before and after its breaths. Beyond, the listing
+# takes most of a fit, and is done once, when half of the centres are there. That raises the error by about 1%.
+_RELISTED_CLUSTERS = 10_000
 _UNEVEN_SHARE = 0.5  # of the error, in the worst tenth of the clusters; on embeddings it is up to a third
 
 
@@ -33,17 +35,23 @@ def grow(rows: Rows, k: int, rng: np.random.Generator, *, refine: bool) -> Settl
     seeds = seed_centers(rows, -(-k // _GROWTH), "k-means++", rng, quick=True)
     state = settle(rows, seeds, list_nearest(rows, Centers(seeds), _LIST_LENGTH), 1, rng)
     begin(1)
-    while (count := state.centers.shape[0]) < k:
-        splits = try_halving(rows, state.centers, state.residuals, rng)
-        n_splits = min(max(_count_worthwhile(to_host(splits.gains)), k // _MOST_ROUNDS), count, k - count)
-        state = settle(rows, *breathe_in(rows, state, splits, n_splits), 1, rng)
+    is_listing_dear = k > _RELISTED_CLUSTERS
+    state = _split_until(rows, state, k // 2 if refine and is_listing_dear else k, rng)
     if not (refine or _is_uneven(rows, state)):
         return state
     begin(2)
     state = settle(rows, state.centers, list_nearest(rows, Centers(state.centers)), _SETTLING, rng)
     begin(3)
-    state = breathe(rows, state, 1, rng)
-    return state._replace(lists=list_nearest(rows, Centers(state.centers))) if k <= _RELISTED_CLUSTERS else state
+    state = breathe(rows, _split_until(rows, state, k, rng), 1, rng)
+    return state if is_listing_dear else state._replace(lists=list_nearest(rows, Centers(state.centers)))
+
+
+def _split_until(rows: Rows, state: Settled, k: int, rng: np.random.Generator) -> Settled:
+    while (count := state.centers.shape[0]) < k:
+        splits = try_halving(rows, state.centers, state.residuals, rng)
+        n_splits = max(_count_worthwhile(to_host(splits.gains)), k // _MOST_ROUNDS)
+        state = settle(rows, *breathe_in(rows, state, splits, min(n_splits, count, k - count)), 1, rng)
+    return state
 
 
 def _count_worthwhile(gains: np.ndarray) -> int:
