@@ -28,7 +28,7 @@ def wide_groups(sizes, n_features, gap):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "n_features", "gap"), [([40] * 4, 3000, 30), ([100, 40, 20, 10, 10], 3000, 30), ([6] * 20, 1000, 30)]
+    ("sizes", "n_features", "gap"), [([40] * 4, 3000, 30), ([50, 50, 4, 4, 4, 4], 4000, 40), ([6] * 20, 1000, 30)]
 )
 def test_clean_groups_among_thousands_of_columns(sizes, n_features, gap):
     X, labels = wide_groups(sizes, n_features, gap)
@@ -57,7 +57,7 @@ def test_where_hartigans_rule_stops_no_single_move_lowers_the_error(backend, met
     weights = rng.uniform(0.2, 3, 40)
     with open_rows(backend.array(X), metric, sample_weight=weights) as rows:
         centers = rows.layout.place.adopt(X[:5]) - (0 if rows.origin is None else rows.origin)
-        partition, _ = iterate(HartiganPartition.of(rows, centers, list_nearest(rows, Centers(centers)), 0, rng), 99)
+        partition, _ = iterate(HartiganPartition.of(rows, centers, list_nearest(rows, Centers(centers), 5), 0, rng), 99)
         labels = backend.host(rows.layout.export(partition.labels()))
     assert partition.has_converged()
     moves = [np.where(np.arange(40) == row, label, labels) for row in range(40) for label in range(5)]

@@ -27,7 +27,6 @@ from xclust.kmeans._lloyd.loop import Partition
 from xclust.kmeans._lloyd.problems import nearest_labels, ranked_labels
 from xclust.kmeans._lloyd.update import Summation, empty_weight, in_row_order
 
-_LIST_LENGTH = 6  # twice as many centres lower the error of embeddings by 0.3%, and take twice as long
 _MOVING_SHARE = 0.7  # of the rows that would gain; if all moved at once, they would swap places for ever
 _ENTRY_BYTES = 32  # of the arrays that are alive at once for each entry of a list
 
@@ -43,7 +42,7 @@ class Shortlists(NamedTuple):
         return in_row_order(self.labels, self.order, self.order.shape[0])
 
 
-def list_nearest(rows: Rows, centers: Centers, length: int = _LIST_LENGTH) -> Shards:
+def list_nearest(rows: Rows, centers: Centers, length: int) -> Shards:
     """`Shortlists` of the nearest centres, by an exact pass."""
     return rows.blocks.map(_list_nearest, centers, min(length, len(centers) // rows.n_problems), rows.n_problems)
 

@@ -18,7 +18,8 @@ from xclust.kmeans._start.splitting import try_halving
 from xclust.kmeans._start.start import seed_centers
 
 _GROWTH = 6  # final clusters for each seed, which three rounds reach on even data
-_LIST_LENGTH = 2  # while growing: a row meets the halves of its own cluster and of the next
+_SHORT_LIST = 2  # while growing: a row meets the halves of its own cluster and of the next
+_LONG_LIST = 6  # for the refinement; more centres add more time than they take off the error
 _GAIN_SHARE = 0.99  # a round makes the splits that hold this much of all gain, and keeps centres for where more is left
 _MOST_ROUNDS = 32  # however uneven the gains are
 _SETTLING = 3  # iterations on the exact lists before the first breath
@@ -33,17 +34,17 @@ def grow(rows: Rows, k: int, rng: np.random.Generator, *, refine: bool) -> Settl
     begin = stages(1, 1, 2 * refine, 2 * refine)
     begin(0)
     seeds = seed_centers(rows, -(-k // _GROWTH), "k-means++", rng, quick=True)
-    state = settle(rows, seeds, list_nearest(rows, Centers(seeds), _LIST_LENGTH), 1, rng)
+    state = settle(rows, seeds, list_nearest(rows, Centers(seeds), _SHORT_LIST), 1, rng)
     begin(1)
     is_listing_dear = k > _RELISTED_CLUSTERS
     state = _split_until(rows, state, k // 2 if refine and is_listing_dear else k, rng)
     if not (refine or _is_uneven(rows, state)):
         return state
     begin(2)
-    state = settle(rows, state.centers, list_nearest(rows, Centers(state.centers)), _SETTLING, rng)
+    state = settle(rows, state.centers, list_nearest(rows, Centers(state.centers), _LONG_LIST), _SETTLING, rng)
     begin(3)
     state = breathe(rows, _split_until(rows, state, k, rng), 1, rng)
-    return state if is_listing_dear else state._replace(lists=list_nearest(rows, Centers(state.centers)))
+    return state if is_listing_dear else state._replace(lists=list_nearest(rows, Centers(state.centers), _LONG_LIST))
 
 
 def _split_until(rows: Rows, state: Settled, k: int, rng: np.random.Generator) -> Settled:

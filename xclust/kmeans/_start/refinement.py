@@ -19,13 +19,13 @@ from xclust.kmeans._lloyd.hartigan import HartiganPartition, carry_lists, list_n
 from xclust.kmeans._lloyd.loop import iterate, lloyd
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, measure
 from xclust.kmeans._lloyd.problems import by_problem, nearest_other, neighboring_centers, numbered_through
-from xclust.kmeans._start.splitting import Splits, least_missed, try_splits, ward
+from xclust.kmeans._start.splitting import Splits, are_wide, least_missed, try_splits, ward
 
 _IN = 2  # iterations after breathing in
 _OUT = 5  # and after breathing out
 _BRIEF = 2  # those before the first breath, if the budget allows no more than this many breaths
 _TOLERANCE = 1e-4  # for all those iterations
-_COLUMNS_PER_ROW = 8  # of the mean cluster, from which a row's pull on its own centre stalls Lloyd's rule
+_WIDE_LIST_LENGTH = 3  # for wide rows, whose lists are made anew for every few iterations, and so can be short
 
 _CENTERS_PER_MOVE = 6  # in the first breath
 _LEAST_DEPTH = 4  # centres that the first breath moves
@@ -40,6 +40,7 @@ _LEAST_GAIN = 2e-3  # relative: a breath that gains less has failed
 _AMPLE_GAIN = 0.02  # one that gains more is not charged to the budget
 _HOPELESS = 16  # a merge's loss over a split's gain; it is 8 to 10 between the cells of an even line or plane
 _MOST_BREATHS = 40
+_WIDE_BREATHS = 5  # at least, for few clusters of wide rows, beside whose noise no group's gain looks ample
 
 
 class Settled(NamedTuple):
@@ -59,6 +60,8 @@ def refine(sample: Rows, centers: Array, n_rows: int, least_budget: float, seed:
     row_cost = (k + _ROW_OVERHEAD) * (sample.n_features + _DISTANCE_OVERHEAD)
     budget = max(least_budget, _BUDGET * n_rows * row_cost)
     n_breaths = int(max(budget / (len(sample) * row_cost * _BREATH_PASSES), 1))
+    if are_wide(sample, centers.shape[0]) and k <= _LEAST_DEPTH * _CENTERS_PER_MOVE:
+        n_breaths = max(n_breaths, _WIDE_BREATHS)
     start = settle(sample, centers, None, _OUT if n_breaths > _BRIEF else _BRIEF, rng)
     return breathe(sample, start, n_breaths, rng).centers
 
@@ -88,10 +91,10 @@ def breathe(rows: Rows, best: Settled, n_breaths: int, rng: np.random.Generator)
 
 def settle(rows: Rows, centers: Array, lists: Shards | None, max_iter: int, rng: np.random.Generator) -> Settled:
     """By Hartigan's rule on the given lists, or on new ones if the rows are wide; otherwise by Lloyd's."""
-    if lists is None and rows.n_features * centers.shape[0] < _COLUMNS_PER_ROW * len(rows):
+    if lists is None and not are_wide(rows, centers.shape[0]):
         run = lloyd(rows, Centers(centers), max_iter, _TOLERANCE)
         return Settled(run.centers, measure(rows, Centers(run.centers), run.labels))
-    first = list_nearest(rows, Centers(centers)) if lists is None else lists
+    first = list_nearest(rows, Centers(centers), _WIDE_LIST_LENGTH) if lists is None else lists
     partition, _ = iterate(HartiganPartition.of(rows, centers, first, _TOLERANCE, rng), max_iter)
     means = partition.update().centers
     return Settled(means, measure(rows, Centers(means), partition.labels()), None if lists is None else partition.lists)
@@ -134,7 +137,9 @@ def _breathe_out(rows: Rows, state: Settled, depth: int, rng: np.random.Generato
         neighbors = to_host(neighboring_centers(rows, state.centers))
         own_neighbors = neighbors.reshape(losses.shape) % losses.shape[1]
         dropped = np.array([least_missed(*problem, depth) for problem in zip(losses, own_neighbors, strict=True)])
-        bars = _DEAR * np.abs(np.sort(losses, axis=1)[:, depth - 1 : depth])
+        # Among many columns even a useless centre lowers the error much, so that the losses lie close together.
+        factor = 1 if depth <= _LEAST_DEPTH and are_wide(rows, losses.size) else _DEAR
+        bars = factor * np.abs(np.sort(losses, axis=1)[:, depth - 1 : depth])
         count = int((np.take_along_axis(losses, dropped, axis=1) <= bars).sum(axis=1).min())  # the least loss is one
         depth -= count
         state = settle(rows, *_drop(rows, state, dropped[:, :count], neighbors), 1 if depth else _OUT, rng)

@@ -1,7 +1,7 @@
 """How large K-Means' samples are, and which rows they favour."""
 
 import operator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from xclust._arrays.libraries import Array, memory_budget, to_host
 from xclust._arrays.ops import as_float64, full, take
 from xclust._data.rows import Rows
-from xclust._data.sampling import sample_by
+from xclust._data.sampling import sample_by, takes_all
 from xclust._data.shards import Shards
 from xclust._data.weights import weigh
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights
@@ -33,7 +33,8 @@ class SampleSize(NamedTuple):
 
 def sample(rows: Rows, size: int, rng: np.random.Generator, *, favor_far: bool = True) -> Shards:
     """`sample_each` by the `first_odds`, or without `favor_far` by weight alone."""
-    odds = first_odds(rows) if favor_far else rows.norms.map(_by_weight, rows.weights.values)
+    needs_odds = favor_far and not takes_all(rows, size * rows.n_problems)
+    odds = first_odds(rows) if needs_odds else rows.norms.map(_by_weight, rows.weights.values)
     return sample_each(rows, odds, size, rng)
 
 
@@ -43,12 +44,20 @@ def sample_each(rows: Rows, odds: Shards, size: int, rng: np.random.Generator) -
     return drawn if rows.n_problems == 1 else drawn.map(partial(replace, n_problems=rows.n_problems))
 
 
+@dataclass
+class _FirstOdds:
+    odds: Shards | None = None
+
+
 def first_odds(rows: Rows) -> Shards:
     """Each row's chance of a draw while there are no centres to go by. A problem's chances add up to 1.
 
     Half follows the weighted squared length, so that remote rows are seen (a lightweight coreset: Bachem, Lucic and
     Krause 2018). The other half is split between weight and count, so that heavy rows cannot crowd out the rest.
     """
+    found = rows.findings[_FirstOdds]
+    if found.odds is not None:
+        return found.odds
     squares = total_squares(rows)
     n_parts = np.where(squares > 0, 4, 2)
     divisors = 2 * squares, n_parts * total_weights(rows), n_parts * row_counts(rows)
@@ -56,7 +65,8 @@ def first_odds(rows: Rows) -> Shards:
     def odds(norms: Array, weights: Array | None) -> Array:
         return _add_shares((weigh(norms, weights), _by_weight(norms, weights), _by_count(norms, weights)), divisors)
 
-    return rows.norms.map(odds, rows.weights.values)
+    found.odds = rows.norms.map(odds, rows.weights.values)
+    return found.odds
 
 
 def sensitivities(rows: Rows, residuals: Residuals, k: int) -> Shards:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._arrays.libraries import Array, namespace
-from xclust._arrays.ops import arange, as_float64, at_least, cast, full, reduce_by_label, squared_norms, take
+from xclust._arrays.ops import arange, as_float64, at_least, cast, count_labels, full, reduce_by_label, squared_norms, take
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._data.weights import weigh
@@ -13,6 +13,8 @@ from xclust._engines.interface import Block
 from xclust.kmeans._lloyd.objective import Residuals
 from xclust.kmeans._lloyd.update import update_centers
 from xclust.kmeans._start.seeding import race_speeds, seed_of
+
+_COLUMNS_PER_ROW = 12  # of the mean cluster, from which rows count as wide
 
 # A split puts a rival this share of the way from a centre to one of its rows.
 _REACH = 0.4  # which cuts off that row and those near it
@@ -27,10 +29,21 @@ class Splits(NamedTuple):
     gains: Array
 
 
+def are_wide(rows: Rows, k: int) -> bool:
+    """Whether the columns so outnumber a cluster's rows that a row's pull on its own centre stalls Lloyd's rule."""
+    return bool(rows.row_entries * k >= _COLUMNS_PER_ROW * len(rows))
+
+
 def try_halving(rows: Rows, centers: Array, residuals: Residuals, rng: np.random.Generator) -> Splits:
     """Cut each cluster through its centre, across the direction of a drawn row."""
+    k = centers.shape[0]
     rivals = draw_rivals(rows, centers, residuals, rng, _HALVING_REACH)
-    return _split(rows, centers, rivals, residuals.labels, residuals.squares)
+    if not are_wide(rows, k):
+        return _split(rows, centers, rivals, residuals.labels, residuals.squares)
+    # The drawn row has pulled the centre past all the others, so the cut goes through the mean of those.
+    sizes = as_float64(residuals.labels.reduce(count_labels, k))
+    pulls = (rivals - centers) / (_HALVING_REACH * at_least(sizes, 1.0))[:, None]
+    return _split(rows, centers - pulls, rivals - pulls, residuals.labels, None)
 
 
 def try_splits(rows: Rows, centers: Array, residuals: Residuals, rng: np.random.Generator) -> Splits:

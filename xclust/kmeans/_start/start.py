@@ -5,11 +5,13 @@ draws a better sample by them.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from xclust._arrays.libraries import Array, namespace
+from xclust._data.columns import in_used_columns
 from xclust._data.rows import Rows
 from xclust._data.sampling import sample_by, takes_all
 from xclust._data.shards import Shards
@@ -76,10 +78,12 @@ def recover(
     Finding that it did not takes no pass over the rows.
     """
     k = centers.shape[0]
+    size = _refining_size(rows, k) if was_refined else 0  # seeding alone may pass over a row even if it was drawn
+    if takes_all(rows, size):
+        return None
     odds = first_odds(rows)
     best = None
     begin = steps(_MOST_RESAMPLES)
-    size = _refining_size(rows, k) if was_refined else 0  # seeding alone may pass over a row even if it was drawn
     for attempt in range(_MOST_RESAMPLES):
         error = residuals.error
         if takes_all(rows, size) or _overlooked_error(rows, residuals, odds, size, k) <= _NEGLIGIBLE * error:
@@ -99,7 +103,7 @@ def recover(
 
 
 def _refine_on(drawn: Shards, centers: Array, n_rows: int, least_budget: float, rng: np.random.Generator) -> Array:
-    return drawn.collect(refine, centers, n_rows, least_budget, seed_of(rng))[0]
+    return drawn.collect(partial(in_used_columns, refine), centers, n_rows, least_budget, seed_of(rng))[0]
 
 
 def _refining_size(rows: Rows, k: int) -> int:
