@@ -5,7 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._arrays.libraries import Array, namespace
-from xclust._arrays.ops import arange, as_float64, at_least, cast, count_labels, full, reduce_by_label, squared_norms, take
+from xclust._arrays.ops import (
+    arange,
+    as_float64,
+    at_least,
+    cast,
+    count_labels,
+    full,
+    reduce_by_label,
+    squared_norms,
+    take,
+)
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._data.weights import weigh
