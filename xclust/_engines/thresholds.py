@@ -89,13 +89,16 @@ class CpuThresholds(Thresholds):
     sorting_cost: float = _small(400)
     running_sum_cost: float = _small(4)
 
+    narrow_columns: int = 16  # up to this many, a table of products takes longer to write and read than to compute
     byte_columns: int = 48  # from this many columns, products in 8 bits save more than their rechecks cost
     # The rechecks of a row that cost as much as the next precision: so many for each centre wanted, and a share of all.
     byte_rechecks: tuple[float, float] = (1.5, 1 / 10)
     float32_rechecks: tuple[float, float] = (1.0, 1 / 32)
     byte_patience: int = 2  # searches in a row in which 8 bits leave most tiles to float32, before they are given up
     difference_columns: int = 16  # up to this many, distances between rows are quicker by differences than by products
-    kernel_matrix_side: int = 32  # smaller matrices go to BLAS, which takes a stack in one call and on one thread
+    # Smaller matrices go to BLAS, which takes a stack in one call and on one thread. With larger ones its threads would
+    # go on spinning, and a silhouette would take a fifth longer.
+    kernel_matrix_side: int = 32
     # Distances between clusters of this many rows and columns are computed once for both directions.
     mirrored_rows: int = 512  # two smaller clusters would be done before Python has started them
     mirrored_columns: int = 17  # with fewer, adding a distance up both ways takes as long as computing it again

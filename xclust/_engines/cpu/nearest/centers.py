@@ -182,7 +182,7 @@ class _Search:
         room = int(TILE_ROWS * (allowance[0] + allowance[1] * k)) + LANES + _SPARE_CONTENDERS
         is_left = np.zeros(len(tiles), bool)
         is_plain = answer.labels.size and not question.candidates.size
-        is_narrow = is_plain and precision == np.float32 and self.tiling.block.n_features < thresholds.byte_columns
+        is_narrow = is_plain and precision == np.float32 and self.tiling.block.n_features <= thresholds.narrow_columns
 
         def work(panels: Packed, slots: np.ndarray, part: slice) -> None:
             table = empty_table(self.tiling.block, k, precision)

@@ -10,6 +10,7 @@ import numpy as np
 from xclust._engines.cpu.base.compiler import inline
 from xclust._engines.cpu.base.vectors import (
     LANES,
+    REGISTER_LANES,
     Vector,
     bits,
     fma,
@@ -24,6 +25,7 @@ from xclust._engines.cpu.nearest.screen import PackedCenters, own_terms, upper_b
 
 _NUMBERS = 2**8  # that the low bits can tell apart; more centres are taken in parts
 _BLUR = np.float32(_NUMBERS / 2**23)  # the share of a bound that those bits are worth
+_AT_ONCE = 8 * REGISTER_LANES // LANES  # centres, two or four: eight registers of sums keep the multipliers busy
 _INFINITY = 0x7F800000  # its bits
 
 
@@ -41,7 +43,7 @@ def least_two(
     for part in range(first, first + k, _NUMBERS):
         before = best
         last = np.uint64(min(part + _NUMBERS, first + k) - 1)
-        for start in range(part, last + 1, 4):  # four at a time, or the loads would hold up the products
+        for start in range(part, last + 1, _AT_ONCE):
             a = np.uint64(start)
             b = min(np.uint64(start + 1), last)
             c = min(np.uint64(start + 2), last)
@@ -59,9 +61,9 @@ def least_two(
             best, second = _rank(best, second, to_a, start, part, exclude)
             if start + 1 <= last:
                 best, second = _rank(best, second, to_b, start + 1, part, exclude)
-            if start + 2 <= last:
+            if _AT_ONCE > 2 and start + 2 <= last:
                 best, second = _rank(best, second, to_c, start + 2, part, exclude)
-            if start + 3 <= last:
+            if _AT_ONCE > 2 and start + 3 <= last:
                 best, second = _rank(best, second, to_d, start + 3, part, exclude)
         parts = where(best != before, part, parts)
 

@@ -27,7 +27,6 @@ _LARGEST_TERM = 1e32  # with the rows' squares under 1e30, no sum overflows
 _TABLES_IN_BUDGET = 128  # one for each thread of a large machine
 _NEAR_CACHE = 2**15  # bytes
 _FAR_CACHE = 2**22  # bytes
-_FEW_COLUMNS = 16  # products of so few would wait for a table beyond the nearest cache
 
 
 class PackedCenters(NamedTuple):
@@ -99,9 +98,8 @@ def empty_table(block: Block, k: int, precision: Any) -> np.ndarray:
     Its size can sway which tiles go to the next precision, and so must not depend on the number of threads.
     """
     dtype = np.dtype(np.float64 if precision == EXACT else np.float32)
-    size = min(
-        memory_budget(block.data) // _TABLES_IN_BUDGET, _NEAR_CACHE if block.n_features <= _FEW_COLUMNS else _FAR_CACHE
-    )
+    is_narrow = block.n_features <= thresholds_of(block).narrow_columns
+    size = min(memory_budget(block.data) // _TABLES_IN_BUDGET, _NEAR_CACHE if is_narrow else _FAR_CACHE)
     return aligned((min(k, GROUP * max(size // (GROUP * LANES * dtype.itemsize), 1)), LANES), dtype)
 
 

@@ -84,7 +84,8 @@ class Packed(NamedTuple):
 
     @classmethod
     def _empty(cls, shape: tuple[int, ...], n_rows: int, dtype: Any) -> "Packed":
-        return cls(aligned(shape, dtype), np.empty(n_rows, dtype), np.empty(n_rows), *np.empty((3, n_rows), np.float32))
+        steps, losses, shifts = aligned((3, n_rows), np.float32)
+        return cls(aligned(shape, dtype), np.empty(n_rows, dtype), np.empty(n_rows), steps, losses, shifts)
 
     @classmethod
     def empty_points(cls, n_rows: int, width: int, dtype: Any) -> "Packed":
