@@ -21,7 +21,7 @@ Indices: TypeAlias = _Wanted | Iterable[_Wanted] | Mapping[str, _Wanted | tuple[
 
 _DEFAULTS = ("silhouette", "calinski_harabasz", "davies_bouldin", "adjusted_rand", "adjusted_mutual_info")
 _IN_ONE_PLACE = ("disco", "connectivity")  # need all rows at once, as the function of an Index does
-_SHARED = ("noise_label", "sample_weight")  # arguments of the call, which no index has for itself
+_SHARED = ("noise_label", "sample_weight", "contingency")  # data of the call, which no index has for itself
 
 
 class Request(NamedTuple):

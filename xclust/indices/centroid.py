@@ -138,7 +138,7 @@ def davies_bouldin(clustering: Clustering, *, p: float = 2, q: float = 1) -> flo
     xp = clustering.summary.xp
     centroids = clustering.summary.centroids
     scatters, variances = clustering.beside_summary(_scatters(clustering, p, q), clustering.variances)
-    floor = xp.sqrt(clustering.separation_floors(centroids, variances))
+    floor = xp.sqrt(clustering.separation_noise(centroids, variances))
     norms = squared_norms(centroids)
 
     def ratios(some: slice, others: slice) -> Array:
@@ -312,8 +312,8 @@ def pbm(clustering: Clustering) -> float:
     e_1 = clustering.total(clustering.rows.blocks.map(_distances_to, clustering.mean))
     e_k = float(xp.sum(clustering.scatters * clustering.cluster_weights))
     farthest = _row_maxima(lambda some, others: distances(centroids[some, :], centroids[others, :]), centroids)
-    floors = clustering.separation_floors(centroids, clustering.variances)
-    span = float(xp.max(xp.where(farthest**2 > floors, farthest, 0.0)))
+    noise = clustering.separation_noise(centroids, clustering.variances)
+    span = float(xp.max(xp.where(farthest**2 > noise, farthest, 0.0)))
     root = ratio(e_1 * span / k, e_k, "PBM", "all rows are equal")
     return root * root
 

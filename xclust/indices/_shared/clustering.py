@@ -282,7 +282,7 @@ class Clustering:
         """Squared distances up to this count as 0: parallel rows are equal only to within their scaling's rounding."""
         return _RESOLUTION**2 if self.rows.is_unit else 0.0
 
-    def separation_floors(self, centroids: Array, variances: Array) -> Array:
+    def separation_noise(self, centroids: Array, variances: Array) -> Array:
         """For each centroid, the squared distance to another within which their rounding could part equal ones."""
         squares = namespace(centroids).minimum(squared_norms(centroids), variances / _REMOTE)
         return self.noise_floor + _RESOLUTION**2 * (squares + variances)
@@ -327,7 +327,7 @@ class Clustering:
         engine = self.rows.engine
         others = nearest_others(engine, self.centroids)
         squares = engine.squared_residuals(Block(engine, self.centroids, self.xp.float64), self.centroids, others)
-        return others, self.xp.where(squares > self.separation_floors(self.centroids, self.variances), squares, 0.0)
+        return others, self.xp.where(squares > self.separation_noise(self.centroids, self.variances), squares, 0.0)
 
 
 def _weight_of(codes: Array, code: int, weights: Array | None) -> float:

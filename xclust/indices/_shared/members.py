@@ -64,11 +64,6 @@ class Queries(NamedTuple):
         return cls(clustering.rows.subset(positions), clustering.labels.codes.map(take, positions), positions)
 
 
-def clusters_at_once(like: Array) -> int:
-    """The most in a batch whose centroids meet tiles of rows. With more, the time would grow as their square."""
-    return max(tile_bytes(like) // (_CELL_BYTES * _TILE_ROWS), _TILE_ROWS)
-
-
 class Members:
     """The rows of a clustering, sorted by cluster within each block, to be paired with the rows `queries`."""
 
@@ -108,6 +103,10 @@ class Members:
     def room(self, cell_bytes: int) -> int:
         """The clusters in a batch whose caller keeps `cell_bytes` for every (cluster, query)."""
         return max(_LEAST_CLUSTERS, self.budget // (cell_bytes * len(self.queries)))
+
+    def at_once(self, cell_bytes: int) -> int:
+        """`room`, or fewer if a tile of rows by those clusters would be so thin that time grew as their square."""
+        return min(self.room(cell_bytes), max(tile_bytes(self.rows.like) // (_CELL_BYTES * _TILE_ROWS), _TILE_ROWS))
 
     def batches(self, most: int | None = None, clusters: slice = slice(0, None)) -> Iterator["ClusterBatch"]:
         """The clusters, at `most` so many at a time."""

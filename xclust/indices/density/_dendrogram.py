@@ -50,7 +50,7 @@ def _merge_in_order(edges: Edges, n: int) -> tuple[np.ndarray, np.ndarray, np.nd
     With that, for each edge, the row that joins a branch and that branch's size until then (0 if it closes a cycle).
     """
     links = np.full(n, -1, np.int32)
-    (joiners, sizes) = np.zeros((2, len(edges.weights)), np.int64)
+    joiners, sizes = np.zeros((2, len(edges.weights)), np.int64)
     # Python indexes these views faster than arrays.
     link = links.data
     joiner = joiners.data

@@ -24,7 +24,7 @@ from xclust._data.shards import Local, Shards
 from xclust._engines.groups import Pairs
 from xclust._engines.interface import Block, Engine
 from xclust.indices._shared.clustering import Clustering
-from xclust.indices._shared.members import ClusterBatch, Members, Queries, clusters_at_once
+from xclust.indices._shared.members import ClusterBatch, Members, Queries
 from xclust.indices.dunn._search import BOUND_BYTES, BoundedPairs, least
 
 _FIRST_ROWS = 64  # of each block, with the least leads, which give a first distance to beat
@@ -60,7 +60,7 @@ def _closest_pair_from(clustering: Clustering, positions: Shards | None, best: f
     def candidates(batch: ClusterBatch) -> Shards:
         return rows.blocks.map(_near_planes, codes, residuals, batch.own(codes), batch.centroids, clustering.centroids)
 
-    most = min(members.room(BOUND_BYTES), clusters_at_once(rows.like))
+    most = members.at_once(BOUND_BYTES)
     return least(members, candidates, lambda batch, pairs: batch.reduce(pairs, "min"), most, best)
 
 
@@ -117,7 +117,7 @@ def least_linkage(members: Members, how: Reduction) -> float:
         return reduce_by_label(_weigh_rows(values, pairs, its_weights), links, n_links, how)
 
     def measure(batch: ClusterBatch, chosen: Shards) -> Shards:
-        (others, clusters, _) = chosen.only()
+        others, clusters, _ = chosen.only()
         n_links = len(batch.sizes) * k
         links = clusters * k + others
         table = full(n_links, NEUTRAL[how], batch.centroids)

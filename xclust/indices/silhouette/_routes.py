@@ -24,7 +24,7 @@ from xclust._data.metrics import UNIT_METRICS
 from xclust._data.shards import Shards
 from xclust.indices._shared.clustering import Clustering
 from xclust.indices._shared.matrix import reduce_matrix
-from xclust.indices._shared.members import Members, Queries, all_distances, clusters_at_once, fits_a_table
+from xclust.indices._shared.members import Members, Queries, all_distances, fits_a_table
 from xclust.indices.silhouette._between import Between, Distances
 from xclust.indices.silhouette._bounds import may_be_nearest
 from xclust.indices.silhouette._spread import measure_spread
@@ -86,7 +86,7 @@ def _from_bounds(members: Members, queries: Queries, between: Between) -> Iterat
     clustering = members.clustering
     engine = clustering.rows.engine
     ceilings = clustering.nearest_other(queries.rows, queries.codes, clustering.variances)
-    for batch in members.batches(min(members.room(_MASK_BYTES), clusters_at_once(clustering.rows.like))):
+    for batch in members.batches(members.at_once(_MASK_BYTES)):
         span = batch.clusters
         moments = batch.centroids, clustering.variances[span]
         weights = between.weights[span]
@@ -109,7 +109,7 @@ def _from_sums(members: Members, queries: Queries, between: Between, p: int, clu
         return _join_rows(parts)
 
     _log.debug("The silhouette measures every row against clusters %d to %d.", clusters.start, clusters.stop - 1)
-    for batch in members.batches(members.room(_SUM_BYTES), clusters):
+    for batch in members.batches(members.at_once(_SUM_BYTES), clusters):
         yield batch.reduce(None, "sum", p).map(by_tiles, queries.codes, batch.clusters.start)
 
 
