@@ -26,6 +26,7 @@ _OUT = 5  # and after breathing out
 _BRIEF = 2  # those before the first breath, if the budget allows no more than this many breaths
 _TOLERANCE = 1e-4  # for all those iterations
 _WIDE_LIST_LENGTH = 3  # for wide rows, whose lists are made anew for every few iterations, and so can be short
+_SPARSE_CLUSTER = 256  # rows; in a smaller one, a text's rare terms hold it to the centre that it gave them to
 
 _CENTERS_PER_MOVE = 6  # in the first breath
 _LEAST_DEPTH = 4  # centres that the first breath moves
@@ -90,8 +91,10 @@ def breathe(rows: Rows, best: Settled, n_breaths: int, rng: np.random.Generator)
 
 
 def settle(rows: Rows, centers: Array, lists: Shards | None, max_iter: int, rng: np.random.Generator) -> Settled:
-    """By Hartigan's rule on the given lists, or on new ones if the rows are wide; otherwise by Lloyd's."""
-    if lists is None and not are_wide(rows, centers.shape[0]):
+    """By Hartigan's rule on the given lists, or on new ones where Lloyd's would stall; otherwise by Lloyd's."""
+    k = centers.shape[0]
+    stalls = are_wide(rows, k) or (rows.is_sparse and len(rows) < _SPARSE_CLUSTER * k)
+    if lists is None and not stalls:
         run = lloyd(rows, Centers(centers), max_iter, _TOLERANCE)
         return Settled(run.centers, measure(rows, Centers(run.centers), run.labels))
     first = list_nearest(rows, Centers(centers), _WIDE_LIST_LENGTH) if lists is None else lists
