@@ -20,8 +20,8 @@ from .measure import blas_kernels, measure
 
 BACKENDS = ("numpy", "torch", "cuda", "cupy")
 NEEDS = {"torch": "torch", "cuda": "torch", "cupy": "cupy", "dask1": "distributed", "dask2": "distributed"}
-YARDSTICKS = ("xclust", "copy", "true centres", "no weights", "default KMeans", "silhouette")
-BUDGETS = {"cpu": 3.0, "features": 3.0, "gpu": 0.3, "sweep": 0.2}  # Seconds of repeats for each row.
+YARDSTICKS = ("xclust", "copy", "true centres", "no weights", "default KMeans", "exact pass", "silhouette")
+BUDGETS = {"cpu": 3.0, "features": 3.0, "many": 3.0, "gpu": 0.3, "sweep": 0.2}  # Seconds of repeats for each row.
 
 
 class Workers(dict[str, ProcessPoolExecutor]):
@@ -43,7 +43,7 @@ class Workers(dict[str, ProcessPoolExecutor]):
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="suite", help="cpu (the default), features, gpu or sweep")
+    parser.add_argument("suites", nargs="*", metavar="suite", help="cpu (the default), features, many, gpu or sweep")
     parser.add_argument("--only", default="", metavar="REGEX", help="run the jobs whose title matches")
     parser.add_argument("--list", action="store_true", help="print the jobs' titles and stop")
     parser.add_argument("--backend", type=lambda text: text.split(","), help=f"some of {','.join(BACKENDS)}")
@@ -75,6 +75,7 @@ def line_up(job: Job, suite: str, args: argparse.Namespace) -> list[str]:
     defaults = {
         "cpu": ["numpy"],
         "features": ["numpy"],
+        "many": ["numpy"],
         "gpu": ["cuda"],
         "sweep": BACKENDS if args.gpu else BACKENDS[:2],
     }

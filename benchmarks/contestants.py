@@ -19,7 +19,18 @@ from threadpoolctl import threadpool_info
 
 from .data import group_centers
 from .inputs import Inputs, device
-from .jobs import ALL_PAIRS, FITS, N_BATCHES, N_NEAREST, N_SINGLE_ROWS, OWN_EXTERNAL, SHARED_EXTERNAL, SUBSPACE, Job
+from .jobs import (
+    ALL_PAIRS,
+    FITS,
+    MANY,
+    N_BATCHES,
+    N_NEAREST,
+    N_SINGLE_ROWS,
+    OWN_EXTERNAL,
+    SHARED_EXTERNAL,
+    SUBSPACE,
+    Job,
+)
 
 Call = Callable[[int], Any]
 ESTIMATOR_TASKS = (*FITS, "predict", "single rows", "nearest", "transform", "score", "partial_fit")
@@ -106,6 +117,11 @@ def _xclust(job: Job, given: Inputs) -> Call:
             return lambda seed: xclust.stability(X, xclust.KMeans(job.k), random_state=seed).adjusted_rand
         case "balanced":
             return lambda seed: _inertia_of(xclust.BalancedKMeans(job.k, random_state=seed).fit(X))
+        case task if task in MANY:
+            refine = task == "many clusters"
+            return lambda seed: _inertia_of(xclust.KMeans(job.k, refine=refine, random_state=seed).fit(X))
+        case "exact pass":
+            return lambda seed: xclust.KMeans.from_centers(given.start).predict(X)
         case "codebooks":
             parts = X.reshape(len(X), -1, SUBSPACE).swapaxes(0, 1)
             options = {"init": "random", "n_init": 1, "max_iter": job.iterations, "tol": 0} if job.iterations else {}
@@ -205,7 +221,11 @@ def _faiss(job: Job, given: Inputs) -> Call:
         model.train(as_float32(given.X), init_centroids=as_float32(given.start))
         return model.centroids, len(model.obj)
 
-    return fit
+    def fit_and_label(seed: int) -> Callable[[], float]:
+        squares, _ = faiss.knn(as_float32(given.X), fit(seed)[0], 1)
+        return lambda: squares.sum(dtype=float)
+
+    return fit_and_label if job.task in MANY else fit
 
 
 def _superkmeans(job: Job, given: Inputs) -> Call:
@@ -215,6 +235,19 @@ def _superkmeans(job: Job, given: Inputs) -> Call:
         every_row = {"sampling_fraction": 1.0, "max_points_per_cluster": job.data.n, "hierarchical": False}
         model = SuperKMeans(job.k, job.data.d, iters=job.iterations, early_termination=False, **every_row)
         return model.train(given.X), len(model.iteration_stats)
+
+    return fit
+
+
+def _superkmeans_hierarchy(job: Job, given: Inputs) -> Call:
+    from superkmeans import SuperKMeans
+
+    def fit(seed: int) -> Callable[[], float]:
+        every_row = {"sampling_fraction": 1.0, "max_points_per_cluster": job.data.n}
+        model = SuperKMeans(job.k, job.data.d, hierarchical=True, seed=seed, **every_row)
+        centers = model.train(given.X)
+        labels = model.assign_training_points(given.X, centers)
+        return lambda: np.square(given.X - centers[labels]).sum(dtype=float)
 
     return fit
 
@@ -308,12 +341,14 @@ CONTESTANTS: dict[str, tuple[str, Callable[[Job, Inputs], Call]]] = {
     "scikit-learn": ("sklearn", _scikit_learn),
     "FAISS": ("faiss", _faiss),
     "SuperKMeans": ("superkmeans", _superkmeans),
+    "SuperKMeans hierarchy": ("superkmeans", _superkmeans_hierarchy),
     "bkmeans": ("bkmeans", _bkmeans),
     "true centres": ("sklearn", _true_centers),
     "brute force": ("sklearn", _brute_force_dunn),
     "SciPy cdist": ("scipy", _whole_table),
     "k-means-constrained": ("k_means_constrained", _constrained),
     "no weights": ("numpy", _yardstick(weighted=False)),
+    "exact pass": ("numpy", _yardstick(task="exact pass")),
     "default KMeans": ("numpy", _yardstick(task="fit")),
     "silhouette": ("numpy", _yardstick(task="silhouette_score")),
     "flashlib": ("flashlib", _flashlib),

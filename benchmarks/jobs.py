@@ -15,7 +15,8 @@ OWN_EXTERNAL = ("pair_jaccard_score", "variation_of_information_score", "purity_
 SHARED_INTERNAL = ("calinski_harabasz_score", "davies_bouldin_score")
 OWN_INTERNAL = ("simplified_silhouette_score", "wcss_score", "xie_beni_score", "pbm_score", "wemmert_gancarski_score")
 ALL_PAIRS = ("c_index", "gamma", "point_biserial", "mcclain_rao")
-ERRORS = ("codebooks", "balanced")  # Tasks whose answer is an inertia.
+MANY = ("many clusters", "many clusters unrefined")  # Fits that also label every row.
+ERRORS = ("codebooks", "balanced", *MANY)  # Tasks whose answer is an inertia.
 N_NEAREST, N_SINGLE_ROWS, N_BATCHES, SUBSPACE = 8, 200, 200, 8
 COSINE = {"metric": "cosine"}
 
@@ -24,7 +25,9 @@ SKLEARN, FAISS, SUPER, BKMEANS = "scikit-learn:numpy", "FAISS:numpy", "SuperKMea
 FLASH, METRICS, CDIST, CUML = "flashlib:cuda", "torchmetrics:cuda", "torch.cdist:cuda", "cuML:cupy"
 BRUTE, PLANTED, ON_CUPY = "brute force:numpy", "true centres:numpy", "xclust:cupy"
 TABLE, CONSTRAINED = "SciPy cdist:numpy", "k-means-constrained:numpy"
+HIERARCHY = "SuperKMeans hierarchy:numpy"
 # xclust's own calls, as yardsticks for its others.
+ONE_PASS = "exact pass:numpy"
 UNWEIGHTED, OWN_FIT, OWN_SILHOUETTE = "no weights:numpy", "default KMeans:numpy", "silhouette:numpy"
 
 
@@ -135,6 +138,16 @@ def features() -> Iterator[Job]:
     yield Job("estimate_silhouette", replace(text, n=50_000, copies=40), 100, {OWN_FIT: 1})
 
 
+def many() -> Iterator[Job]:
+    text = Data("embeddings", 60_000, 384)
+    tokens = Data("tokens", 300_000, 384)
+    yield Job("many clusters", text, 3000, {FAISS: 2, HIERARCHY: None}, iterations=10)
+    yield Job("many clusters unrefined", text, 3000, {HIERARCHY: None})
+    yield Job("many clusters", tokens, 8192, {FAISS: 4}, iterations=10, heavy=True)
+    yield Job("many clusters unrefined", tokens, 8192, {HIERARCHY: 1}, seeds=3, quality="inertia")
+    yield Job("many clusters", Data("blobs", 1_000_000, 128), 50_000, {ONE_PASS: 1 / 4}, heavy=True)
+
+
 def gpu() -> Iterator[Job]:
     text = Data("embeddings", 1_000_000, 384)
     yield Job("predict", text, 1024, {FLASH: 1, ON_CUPY: None}, quality="labels")
@@ -236,4 +249,4 @@ def _every_function(data: Data, k: int) -> Iterator[Job]:
         yield from (job(task) for task in OWN_EXTERNAL)
 
 
-SUITES = {"cpu": cpu, "features": features, "gpu": gpu, "sweep": sweep}
+SUITES = {"cpu": cpu, "features": features, "many": many, "gpu": gpu, "sweep": sweep}

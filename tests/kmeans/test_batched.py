@@ -187,3 +187,20 @@ def test_other_shapes_and_sources_are_refused():
         model.fit([xclust.stream(rows) for rows in stack()])
     with pytest.raises(TypeError, match="Dask"):
         model.fit(pytest.importorskip("dask.array").from_array(stack()))
+
+
+@pytest.mark.parametrize(("metric", "padding"), [("euclidean", np.nan), ("euclidean", 1e200), ("cosine", 0)])
+def test_padding_without_weight_may_hold_anything(backend, metric, padding):
+    X = stack(3, 40) + (1e9 if metric == "euclidean" else 0)
+    lengths = [40, 25, 31]
+    weights = np.arange(40) < np.c_[lengths]
+    X[1, 25:] = padding  # the last problem's padding is ordinary rows
+    model = BatchedKMeans(4, init=X[:, :4], metric=metric).fit(backend.array(X), sample_weight=backend.array(weights))
+    labels = backend.host(model.labels_)
+    alone = [KMeans(4, init=rows[:4], metric=metric).fit(rows[:n]) for rows, n in zip(X, lengths, strict=True)]
+    assert labels[1].tolist() == [*alone[1].labels_, *[-1] * 15]
+    assert np.array_equal(labels[2], alone[2].predict(X[2]))
+    assert backend.host(model.inertia_) == pytest.approx([one.inertia_ for one in alone])
+    assert backend.host(model.score(backend.array(X), sample_weight=weights)) == pytest.approx(
+        [-one.inertia_ for one in alone]
+    )
