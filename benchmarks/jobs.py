@@ -77,6 +77,8 @@ def cpu() -> Iterator[Job]:
     yield Job("silhouette_score", text, 256, {SKLEARN: 100})
     yield Job("silhouette_score", text, 32, {SKLEARN: 20}, random_labels=True)
     yield Job("silhouette_score", Data("blobs", 60_000, 3), 32, {SKLEARN: 200})
+    for d, ratio in ((3, 200), (32, 100)):
+        yield Job("silhouette_score", Data("blobs", 20_000, d), 32, {SKLEARN: ratio}, {"metric": "manhattan"})
     yield Job("dunn_score", text, 32, {BRUTE: 150})
     for task, ratio in zip(SHARED_INTERNAL, (8, 4), strict=True):
         for k in (32, 1024):
