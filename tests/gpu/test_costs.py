@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import xclust
+from benchmarks import launches
 from tests.backends import BACKENDS
 from tests.calls import CALLS, assert_same
 from tests.datasets import KINDS, make
@@ -100,3 +101,14 @@ def test_the_nearest_few_are_measured_by_the_kernel(ledger):
     X = normal(100, 384)
     cost = ledger.cost(xclust.KMeans.from_centers(X[:8]).nearest, cuda(X), 4)
     assert cost["traffic"] < 10 * 4 * X.size, ledger.worst("traffic")
+
+
+@pytest.mark.parametrize("engine", launches.BASELINE)
+def test_small_calls_make_no_more_launches_or_waits_than_the_baseline(ledger, engine):
+    with xclust.config_context(fused_kernels=engine == "kernels"):
+        for title, call in launches.calls().items():
+            if engine == "portable" or "fit" not in title:  # whole fits are slow in the interpreter
+                cost = ledger.cost(call)
+                most_launches, most_waits = launches.BASELINE[engine][title]
+                assert cost["launches"] <= most_launches, (title, ledger.worst("launches"))
+                assert cost["waits"] <= most_waits, (title, ledger.worst("waits"))

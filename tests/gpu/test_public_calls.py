@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import xclust
 from tests.backends import BACKENDS
@@ -40,7 +41,7 @@ def _stream_of_batches(put):
 
 
 def _balanced(put):
-    model = xclust.BalancedKMeans(3, **QUICK).fit(put(X))
+    model = xclust.BalancedKMeans(3, size_max=put([40, 50, 70]), **QUICK).fit(put(X))
     return model.inertia_, model.cluster_centers_, model.labels_
 
 
@@ -63,7 +64,7 @@ def _weighted_selection(put):
 
 def _stability(put):
     return xclust.stability(
-        put(X), xclust.KMeans(3, refine=False, **QUICK), n_resamples=2, random_state=0
+        put(X), xclust.KMeans(3, refine=False, **QUICK), n_resamples=2, sample_weight=put(WEIGHTS), random_state=0
     ).adjusted_rand
 
 
@@ -88,7 +89,23 @@ def _precomputed(put):
 
 
 def _stream(put):
-    return xclust.silhouette_score(xclust.stream([X[:70], X[70:]], device=put(X).device), LABELS)
+    rows = xclust.stream([X[:70], X[70:]], device=put(X).device)
+    return xclust.silhouette_samples(rows, LABELS), xclust.KMeans(3, init=X[:3], max_iter=2).fit(rows).predict(rows)
+
+
+def _other_silhouettes(put):
+    kinds = [{"between": "mean_other"}, {"between": "furthest"}, {"metric": "manhattan"}, {"metric": "cosine"}]
+    values = [xclust.silhouette_samples(put(X[:, :4]), put(OTHER_LABELS), **options) for options in kinds]
+    return *values, *xclust.silhouette_samples(put(X), put(OTHER_LABELS), return_neighbors=True)
+
+
+def _sparse_rows(put):
+    model = xclust.KMeans(3, init=put(X[:3]), max_iter=2).fit(csr_array(X), sample_weight=put(WEIGHTS))
+    return model.predict(put(X)), xclust.davies_bouldin_score(csr_array(X), put(LABELS))
+
+
+def _given_table(put):
+    return xclust.mutual_info_score(None, None, contingency=put(np.arange(6).reshape(2, 3)))
 
 
 def _plots(put):
@@ -128,13 +145,17 @@ CASES = {
     "list of rows": _list_of_rows,
     "precomputed": _precomputed,
     "stream": _stream,
+    "other silhouettes": _other_silhouettes,
+    "sparse rows": _sparse_rows,
+    "given table": _given_table,
     "plot": _plots,
 }
 
 
 def test_no_public_name_is_left_out():
     estimators = [name for name in xclust.__all__ if hasattr(getattr(xclust, name), "fit")]
-    assert {*FUNCTIONS, *estimators} - CASES.keys() == {"config_context", "get_config", "set_config"}
+    needs_no_case = {"config_context", "get_config", "set_config", "sharded"}  # the last is run in tests/ranks
+    assert {*FUNCTIONS, *estimators} - CASES.keys() == needs_no_case
 
 
 @pytest.mark.usefixtures("both_routes")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xclust._arrays.libraries import Array, Place, in_memory, namespace, runnable
+from xclust._arrays.libraries import Array, Place, in_memory, namespace, on_its_device, runnable
 from xclust._arrays.ops import full
 from xclust._arrays.tiles import join
 from xclust._data.arguments import check_random_state
@@ -54,7 +54,8 @@ class Layout:
 
     def export(self, parts: Any) -> Array:
         """Per-row results as one array in the user's library, on the user's device."""
-        return self.home.adopt(join(list(parts)))
+        with on_its_device(self.like):
+            return self.home.adopt(join(list(parts)))
 
     def _distribute(self, vector: Array) -> Shards:
         return self._cut(in_memory(vector)).map(self.place.adopt)

@@ -35,7 +35,7 @@ class Screen(NamedTuple):
         k, width = centers.shape
         error = product_error(width, dtype, xp)
         terms = squared_norms(centers) if offsets is None else squared_norms(centers) + offsets
-        tags = cast(k + arange(k, centers), xp.float32 if k < _MOST_TAGS else xp.float64)
+        tags = xp.arange(k, 2 * k, dtype=xp.float32 if k < _MOST_TAGS else xp.float64, device=centers.device)
         return cls(cast(-2 * centers, dtype), cast((1 - error) * terms, dtype), tags, k, error)
 
     def among(self, lists: Array | slice) -> "Screen":

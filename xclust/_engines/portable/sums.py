@@ -11,12 +11,14 @@ from xclust._engines.interface import Block, Runs
 
 
 def squared_residuals(block: Block, centers: Array | None = None, labels: Array | None = None) -> Array:
+    is_as_stored = block.origin is None and block.scale is None and block.row_means is None
+    exact_type = block.data.dtype if is_as_stored and block.data.dtype == block.xp.float32 else block.xp.float64
+
     def measure(tile: slice) -> Array:
-        rows = block.read(tile, block.xp.float64)
         if centers is None:
-            return squared_norms(rows)
+            return squared_norms(block.read(tile, block.xp.float64))
         offsets = take(centers, take(labels, tile))
-        offsets -= rows
+        offsets -= block.read(tile, exact_type)
         return squared_norms(offsets)
 
     return map_rows(measure, len(block), 16 * block.n_features, block.data, threaded=True)
@@ -26,7 +28,7 @@ def sum_by_label(
     block: Block, labels: Array | Runs, k: int, weights: Array | None = None, centers: Array | None = None
 ) -> Array:
     if not isinstance(labels, Runs) and centers is None and _are_few(block, len(block), k):
-        return _sum_members(block.read_all(), _members(labels, k), weights)
+        return _sum_members(block.read_all(), as_float64(arange(k, labels)[:, None] == labels), weights)
     return _sum_runs(block, *Runs.with_weights(labels, k, weights), centers)
 
 
@@ -40,9 +42,13 @@ def sum_moves(
     rows = moved if index is None else take(flat(index), moved)
     sources = take(sources, moved)
     targets = take(targets, moved)
-    masses = full(rows.shape, 1, rows, xp.float64) if weights is None else take(weights, rows)
+    masses = None if weights is None else take(weights, rows)
     if _are_few(block, rows.shape[0], k):
-        return _sum_members(block.read(rows, xp.float64), _members(targets, k) - _members(sources, k), masses)
+        labels = arange(k, rows)[:, None]
+        members = as_float64(labels == targets) - as_float64(labels == sources)
+        return _sum_members(block.read(rows, xp.float64), members, masses)
+    if masses is None:
+        masses = full(rows.shape, 1, rows, xp.float64)
     order, bounds = Runs.of(xp.concat([targets, sources]), k)
     runs = Runs(take(xp.concat([rows, rows]), order), bounds)
     return block.engine.sum_by_label(block, runs, k, take(xp.concat([masses, -masses]), order))
@@ -60,10 +66,6 @@ def _are_few(block: Block, n_rows: int, k: int) -> bool:
     """Whether one product over all labels is quicker than sorting the rows."""
     most = min(8 * block.engine.thresholds.direct_values, tile_bytes(block.data) // 16)
     return n_rows * max(k, block.n_features, k * block.n_features // 32) <= most
-
-
-def _members(labels: Array, k: int) -> Array:
-    return as_float64(arange(k, labels)[:, None] == labels)
 
 
 def _sum_members(rows: Array, members: Array, weights: Array | None) -> Array:
