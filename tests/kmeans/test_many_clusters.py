@@ -28,7 +28,8 @@ def wide_groups(sizes, n_features, gap):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "n_features", "gap"), [([40] * 4, 3000, 30), ([50, 50, 4, 4, 4, 4], 4000, 40), ([6] * 20, 1000, 30)]
+    ("sizes", "n_features", "gap"),
+    [([40] * 4, 3000, 30), ([300, 20, 10, 5], 3000, 30), ([50, 50, 4, 4, 4, 4], 4000, 40), ([6] * 20, 1000, 30)],
 )
 def test_clean_groups_among_thousands_of_columns(sizes, n_features, gap):
     X, labels = wide_groups(sizes, n_features, gap)

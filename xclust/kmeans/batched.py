@@ -132,7 +132,7 @@ class BatchedKMeans(KMeans):
         self._metric = settings.metric
         self.history_ = None
         with on_its_device(problems.weights):
-            has_absent = problems.weights is not None and bool(namespace(problems.weights).any(problems.weights == 0))
+            has_absent = problems.weights is not None and not namespace(problems.weights).all(problems.weights)
         if has_absent:
             [self.labels_] = self._apply(_labels, problems._replace(places_absent=True))
         return self

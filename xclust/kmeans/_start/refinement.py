@@ -110,9 +110,7 @@ def _first_depth(rows: Rows, k: int) -> int:
 def _are_all_needed(rows: Rows, state: Settled, splits: Splits) -> bool:
     """Whether the clusters stand so far apart that no split could nearly make up for merging two of them."""
     xp = rows.xp
-    neighbors = neighboring_centers(rows, state.centers)
-    weights = cluster_weights(rows, state.residuals.labels, state.centers.shape[0])
-    losses = ward(state.centers, weights, take(state.centers, neighbors), take(weights, neighbors))
+    losses = _merging_losses(rows, state, neighboring_centers(rows, state.centers))
     least_losses = xp.min(by_problem(losses, rows.n_problems), axis=1)
     return bool(xp.all(least_losses > _HOPELESS * xp.max(by_problem(splits.gains, rows.n_problems), axis=1)))
 
@@ -135,14 +133,12 @@ def breathe_in(rows: Rows, state: Settled, splits: Splits, depth: int) -> tuple[
 def _breathe_out(rows: Rows, state: Settled, depth: int, rng: np.random.Generator) -> Settled:
     """Drop `depth` centres of each problem. That takes several turns where the useless ones are all neighbours."""
     while depth:
-        arguments = rows.weights.values, state.centers, *state.residuals[:2], state.lists, rows.n_problems
-        losses = to_host(rows.blocks.reduce(_losses, *arguments)).reshape(rows.n_problems, -1)
-        neighbors = to_host(neighboring_centers(rows, state.centers))
+        neighbors = neighboring_centers(rows, state.centers)
+        losses = to_host(_losses(rows, state, neighbors)).reshape(rows.n_problems, -1)
+        neighbors = to_host(neighbors)
         own_neighbors = neighbors.reshape(losses.shape) % losses.shape[1]
         dropped = np.array([least_missed(*problem, depth) for problem in zip(losses, own_neighbors, strict=True)])
-        # Among many columns even a useless centre lowers the error much, so that the losses lie close together.
-        factor = 1 if depth <= _LEAST_DEPTH and are_wide(rows, losses.size) else _DEAR
-        bars = factor * np.abs(np.sort(losses, axis=1)[:, depth - 1 : depth])
+        bars = _DEAR * np.abs(np.sort(losses, axis=1)[:, depth - 1 : depth])
         count = int((np.take_along_axis(losses, dropped, axis=1) <= bars).sum(axis=1).min())  # the least loss is one
         depth -= count
         state = settle(rows, *_drop(rows, state, dropped[:, :count], neighbors), 1 if depth else _OUT, rng)
@@ -164,10 +160,25 @@ def _drop(rows: Rows, state: Settled, dropped: np.ndarray, neighbors: np.ndarray
     return centers, _carried(rows, state, centers, successors[:, None])
 
 
-def _losses(
+def _losses(rows: Rows, state: Settled, neighbors: Array) -> Array:
+    """By how much the error would rise without each centre. Among many columns the centre that takes over moves far."""
+    if state.lists is None and are_wide(rows, state.centers.shape[0]):
+        return _merging_losses(rows, state, neighbors)
+    labels, squares, _ = state.residuals
+    arguments = rows.weights.values, state.centers, labels, squares, state.lists, rows.n_problems
+    return rows.blocks.reduce(_losses_to_seconds, *arguments)
+
+
+def _merging_losses(rows: Rows, state: Settled, neighbors: Array) -> Array:
+    """If each cluster joined its neighbour whole, and their centre followed."""
+    weights = cluster_weights(rows, state.residuals.labels, state.centers.shape[0])
+    return ward(state.centers, weights, take(state.centers, neighbors), take(weights, neighbors))
+
+
+def _losses_to_seconds(
     block: Block, weights: Array | None, centers: Array, labels: Array, squares: Array, lists: Array, n_problems: int
 ) -> Array:
-    """By how much the error would rise if each cluster's rows went to their second nearest centres."""
+    """If each cluster's rows went to their second nearest centres, and those stayed put."""
     if lists is None:
         seconds = nearest_other(block, Centers(centers), n_problems, labels)
     else:
