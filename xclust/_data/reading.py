@@ -153,8 +153,7 @@ class Reader:
         if self.is_sparse:  # which it would fill
             return None
         moments = to_host(join(offset_moments(points))) if moments is None else moments
-        thresholds = self.engine.thresholds
-        ratio = thresholds.offset_ratio if self.is_low_precision else thresholds.float64_offset_ratio
+        ratio = self.engine.thresholds.most_offset(self.is_low_precision)
         return choose_origin(points, moments, ratio, in_float32=self.is_low_precision and not self.is_unit)
 
     def _assemble(

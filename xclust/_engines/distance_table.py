@@ -6,7 +6,8 @@ from xclust._arrays.distances import distances, squared_distances
 from xclust._arrays.libraries import Array
 from xclust._arrays.ops import as_float64, at_least
 from xclust._engines.interface import Block
-from xclust._engines.tallies import DIFFERENCES_COLUMNS, takes_products
+from xclust._engines.tallies import takes_products
+from xclust._engines.thresholds import DIFFERENCES_COLUMNS
 
 
 def distance_table(block: Block, rows: slice, others: Block, columns: slice, metric: str) -> Array:

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._arrays.libraries import Array
+from xclust._engines.thresholds import DIFFERENCES_COLUMNS
 from xclust._runtime.lazy import lazy
-
-DIFFERENCES_COLUMNS = 16  # up to this many, differences cost no more than a product and its checks
 
 
 def takes_products(metric: str, n_features: int) -> bool:

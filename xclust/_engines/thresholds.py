@@ -9,6 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
+DIFFERENCES_COLUMNS = 16  # up to this many, differences cost no more than a product and its checks
+
 
 def _small(default: float) -> Any:
     return field(default=default, metadata={"is_shortcut": True})
@@ -47,7 +49,14 @@ class Thresholds:
     # Within the portable engine.
     direct_values: int = _small(2**13)  # it takes differences to every centre if they are no more than this
     across_groups_rows: int = 256  # up to this many rows, it measures each against all groups at once
+    recheck_cost: int = 32  # of a distance by differences, in cells of a float64 product
     labels_per_tile: int = 32  # in one of its products that sum rows by label
+
+    def most_offset(self, is_low_precision: bool) -> float:
+        return self.offset_ratio if is_low_precision else self.float64_offset_ratio
+
+    def most_table_rows(self, p: float) -> int:
+        return self.table_rows if p == 2 else self.manhattan_table_rows
 
     def prunes(self, n_rows: int, k: int, n_features: int) -> bool:
         """Whether Lloyd's iterations gain by keeping bounds with which to skip centres."""
@@ -95,7 +104,7 @@ class CpuThresholds(Thresholds):
     byte_rechecks: tuple[float, float] = (1.5, 1 / 10)
     float32_rechecks: tuple[float, float] = (1.0, 1 / 32)
     byte_patience: int = 2  # searches in a row in which 8 bits leave most tiles to float32, before they are given up
-    difference_columns: int = 16  # up to this many, distances between rows are quicker by differences than by products
+    difference_columns: int = DIFFERENCES_COLUMNS
     # Smaller matrices go to BLAS, which takes a stack in one call and on one thread. With larger ones its threads would
     # go on spinning, and a silhouette would take a fifth longer.
     kernel_matrix_side: int = 32
@@ -122,6 +131,7 @@ class GpuThresholds(Thresholds):
     repeats_work: float = _small(32_000)
     direct_values: int = _small(2**22)
     across_groups_rows: int = 4096
+    recheck_cost: int = 16  # on most cards, which are slow in float64
     labels_per_tile: int = 512
 
 
@@ -136,6 +146,7 @@ class CudaThresholds(GpuThresholds):
     distance_overhead: int = 128
 
     unscreened_work: int = _small(2**26)  # n * k * d up to which trying all centres beats a screen's two more launches
+    unscreened_steps: int = 128  # centres times strips of columns, which one program then takes in turn
     unjudged_work: int = _small(2**27)  # n * k * d up to which even a recheck of every row is quick
     split_columns: float = 16  # up to this many columns, distances are too fine for half precision alone
     differences_work: int = _small(2**32)  # distances * d up to which differences beat products with their audit

@@ -15,7 +15,6 @@ from xclust._engines.interface import TILE_ROWS, Block, Centers, Nearest
 from xclust._engines.thresholds import CudaThresholds
 
 _SETTLE_ROWS = 32
-_MOST_STEPS = 128  # that a program of `try_all` takes in turn
 
 
 def prepare(block: Block, thresholds: CudaThresholds) -> torch.Tensor:
@@ -98,7 +97,7 @@ def nearest(
     offsets, exclude = (None if array is None else array.contiguous() for array in (offsets, exclude))
     tile = row_tile(width)
     n_steps = k * -(-width // tile["COLUMNS"])
-    if n * k * width <= thresholds.unscreened_work and n_steps <= _MOST_STEPS:
+    if n * k * width <= thresholds.unscreened_work and n_steps <= thresholds.unscreened_steps:
         try_all[(-(-n // tile["ROWS"]),)](*_exact_operands(block, centers, offsets), exclude, *out, n, k, **tile)
         return out
     return out if _assign(block, centers, out, thresholds, offsets, exclude) else None

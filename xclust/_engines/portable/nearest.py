@@ -11,8 +11,6 @@ from xclust._arrays.tiles import join, map_tiles, row_tiles, similar_batches, ti
 from xclust._engines.interface import TILE_ROWS, Block, Centers, Nearest
 from xclust._engines.portable.screen import first_least, screen_for, settle_exactly
 
-_NEARLY_ALL = 0.85  # gathering a larger share of the centres costs more than it saves
-
 
 def nearest(block: Block, centers: Centers, offsets: Array | None = None, exclude: Array | None = None) -> Nearest:
     k = len(centers)
@@ -54,7 +52,7 @@ def nearest_among(
     screen = screen_for(centers, None, block.dtype)
     counts = to_host(xp.count_nonzero(candidates, axis=1))
     active = np.flatnonzero(counts > 1)
-    counts = np.where(counts > _NEARLY_ALL * k, k, counts)[active]
+    counts = counts[active]
 
     def assign(batch: np.ndarray) -> tuple[Array, ...]:
         which = from_host(active[batch], tiles)

@@ -14,8 +14,6 @@ from xclust._engines.distance_table import add_columns, by_differences
 from xclust._engines.interface import Block
 from xclust._engines.portable.screen import paired_residuals, square_lower_bounds
 
-_RECHECK_COST = 32  # of a distance by differences, in cells of a float64 product
-
 
 def nearest_rows(block: Block, search: Search, queries: Array, count: int) -> NearestRows:
     boxes = search.boxes
@@ -68,7 +66,8 @@ class _Ranking:
         floors = xp.where(self.labels == take(self.search.labels, rows), math.inf, floors)
         if self.search.boxes is None and self.search.metric == "sqeuclidean":
             cells = self._screen(block, rows, floors)
-            if block.itemsize == 4 and cells.shape[0] > self.points.shape[0] * (self.count + width / _RECHECK_COST):
+            affordable = self.count + width / block.engine.thresholds.recheck_cost  # for each query
+            if block.itemsize == 4 and cells.shape[0] > self.points.shape[0] * affordable:
                 cells = self._screen(replace(block, dtype=xp.float64), rows, floors)
             squares = paired_residuals(block.unshifted, rows, cells % width, self.points, cells // width)
             found = xp.maximum(squares, take(flat(floors), cells))

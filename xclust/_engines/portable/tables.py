@@ -18,7 +18,6 @@ from xclust._engines.portable.screen import paired_residuals, rank_cells, screen
 
 _CELL_BYTES = 32  # a float64 distance and its temporaries, which should stay in the cache together
 _CLOSE = 1 / 8  # of |x|^2 + |centre|^2: a greater square loses at most three bits in a product
-_MOST_REDONE = 1 / 16  # of a row's distances, beside its nearest: more cost as much as a product in float64
 
 
 class _Tile(NamedTuple):
@@ -92,6 +91,7 @@ def distances(block: Block, centers: Centers, dtype: Any, squared: bool = False,
     norms = squared_norms(centers.values)
     is_large = len(block) * tiling.k * block.n_features > few_values(block.data)
     tries_float32 = is_large and block.itemsize == 4 and on_gpu(block.data)  # most cards are slow in float64
+    affordable = 1 + tiling.k / block.engine.thresholds.recheck_cost  # of a row's distances, its nearest included
 
     def finish(squares: Array) -> Array:
         if not squared:
@@ -103,7 +103,7 @@ def distances(block: Block, centers: Centers, dtype: Any, squared: bool = False,
         point_norms = take(norms, tile.centers)
         if tries_float32:
             table, close = _in_float32(block, tile.rows, points, point_norms)
-            if close.shape[0] <= (tile.span.stop - tile.span.start) * (1 + _MOST_REDONE * tiling.k):
+            if close.shape[0] <= (tile.span.stop - tile.span.start) * affordable:
                 return put_cells(finish(table), close, finish(tiling.exact(tile, close)[1]))
         return finish(squared_distances(block.read(tile.rows, xp.float64), points, point_norms))
 

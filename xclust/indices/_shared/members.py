@@ -36,8 +36,7 @@ def fits_a_table(clustering: Clustering, p: float = 2) -> bool:
     """Whether the rows are so few that bounds and batches would cost more than they save."""
     n = clustering.n
     rows = clustering.rows
-    thresholds = rows.engine.thresholds
-    is_few = n <= (thresholds.table_rows if p == 2 else thresholds.manhattan_table_rows) and len(rows.blocks) == 1
+    is_few = n <= rows.engine.thresholds.most_table_rows(p) and len(rows.blocks) == 1
     return is_few and _CELL_BYTES * n * (n + 2 * rows.n_features) <= memory_budget(rows.like)
 
 

@@ -15,7 +15,8 @@ from xclust._data.sampling import spread_points
 from xclust._data.shards import Shards
 from xclust._engines.distance_table import distance_table
 from xclust._engines.interface import Block
-from xclust._engines.tallies import DIFFERENCES_COLUMNS, Grid, Marks, Query, Tally, takes_products
+from xclust._engines.tallies import Grid, Marks, Query, Tally, takes_products
+from xclust._engines.thresholds import DIFFERENCES_COLUMNS
 from xclust._runtime.lazy import lazy
 from xclust._runtime.progress import steps
 from xclust.indices._shared.clustering import Clustering
