@@ -151,7 +151,7 @@ def test_memory_stays_within_the_budget():
         KMeans(2000, random_state=0).fit(X)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-    assert peak < 2 * 2**20 + 250 * len(X)  # a table of rows by clusters would take 8,000 bytes a row
+    assert peak < 2 * 2**20 + 200 * len(X)  # a table of rows by clusters would take 8,000 bytes a row
 
 
 @pytest.mark.usefixtures("few_are_many")

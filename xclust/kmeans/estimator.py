@@ -32,6 +32,8 @@ _UNREFINED_GAIN = 0.01  # of the error: without the refinement, lists are too sh
 class KMeans(Model):
     """K-Means by exact Lloyd iterations, on the device of the data.
 
+    From 2,000 clusters on, a k-means++ fit iterates on short lists of centres, and then labels every row exactly.
+
     Parameters
     ----------
     n_clusters : int
@@ -44,6 +46,7 @@ class KMeans(Model):
         The most iterations of one run.
     tol : float
         Stop once the centres' squared shifts add up to no more than `tol` times the mean variance of the columns.
+        From 2,000 clusters on, a k-means++ fit stops once its moves could save no more than this share of the inertia.
     metric : {"euclidean", "cosine", "correlation"}
         Under "cosine" rows count by direction and centres have unit length. "correlation" first subtracts from each
         row its own mean.
@@ -122,13 +125,12 @@ class KMeans(Model):
         begin = steps(settings.n_init)
         runs = (self._run(rows, settings, rng) for _ in map(begin, range(settings.n_init)))
         best = min(runs, key=lambda run: run.error)
-        if best.converged:
+        if best.converged and best.labels is not None:
             used = int(rows.xp.count_nonzero(best.labels.reduce(count_labels, settings.k)))
             if used < settings.k:
                 message = f"Only {used} of the {settings.k} clusters have rows. X may have too few distinct ones."
-                warnings.warn(
-                    message, sklearn_class("ConvergenceWarning", UserWarning), stacklevel=5
-                )  # the caller of `fit`
+                category = sklearn_class("ConvergenceWarning", UserWarning)
+                warnings.warn(message, category, stacklevel=5)  # the caller of `fit`
         return best
 
     def _run(self, rows: Rows, settings: Settings, rng: np.random.Generator) -> Fit:
@@ -163,14 +165,14 @@ class KMeans(Model):
         """The run for many clusters, in which few passes measure the rows against all centres."""
         begin = stages(2, 1)
         begin(0)
-        start = grow(rows, settings.k, rng, refine=settings.refine)
+        start, lists = grow(rows, settings.k, rng, refine=settings.refine)
 
         def assign(rows: Rows, centers: Centers, tol: float) -> Partition:
             least_gain = tol if settings.refine else max(tol, _UNREFINED_GAIN)
-            return HartiganPartition.of(rows, centers.values, start.lists, least_gain, rng)
+            return HartiganPartition.of(rows, centers.values, lists, least_gain, rng)
 
         begin(1)
-        fit, residuals = self._iterate(rows, Centers(start.centers), settings, assign)
+        fit, residuals = self._iterate(rows, Centers(start), settings, assign)
         if not settings.tol:  # which asks that no label would change
             return self._iterate(rows, Centers(fit.centers), settings, self._assign)[0]
         means, labels, error = refill_last(rows, fit.centers, residuals, settings.max_iter)

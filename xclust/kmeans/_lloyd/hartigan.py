@@ -9,16 +9,16 @@ A step measures each row against its list alone, so its cost does not grow with 
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from xclust._arrays.libraries import Array, from_host, memory_budget, namespace, to_host
-from xclust._arrays.ops import arange, cast, flat, sort_labels, squared_norms, take
+from xclust._arrays.ops import arange, cast, flat, full, sort_labels, squared_norms, take
 from xclust._arrays.rounding import SQUARED_MEAN_ROUNDING
-from xclust._arrays.tiles import join, row_tiles, slices
+from xclust._arrays.tiles import join, map_rows, row_tiles, slices
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._data.weights import weigh
@@ -51,7 +51,7 @@ def _list_nearest(block: Block, centers: Centers, length: int, n_problems: int) 
     parts = slices(len(block), memory_budget(block.data) // (2 * _ENTRY_BYTES * length))
     pieces: Iterable[Block] = [block]
     if n_problems == 1 and len(parts) > 1:  # a batch has been cut to the budget already
-        pieces = (block.subset(arange(len(block), block.norms)[part]) for part in parts)
+        pieces = (block.subset(part.start + arange(part.stop - part.start, block.norms)) for part in parts)
     listed = join([cast(ranked_labels(piece, centers, n_problems, length), block.xp.int32) for piece in pieces])
     order = sort_labels(listed[:, 0], len(centers))
     listed = take(listed, order)
@@ -67,14 +67,14 @@ def _carry(block: Block, old: Shortlists, centers: Array, successors: Array) -> 
     xp = block.xp
     length = old.listed.shape[1]
 
-    def nearest_successors(tile: slice) -> tuple[Array]:
+    def nearest_successors(tile: slice) -> Array:
         listed = xp.reshape(take(successors, cast(old.listed[tile, :], xp.int64)), (-1, length * successors.shape[1]))
         listed = xp.sort(listed, axis=1, stable=False)
         squares = _listed_squares(block, old.order[tile], centers, cast(listed, xp.int64))
         squares[:, 1:] = xp.where(listed[:, 1:] == listed[:, :-1], math.inf, squares[:, 1:])
-        return (xp.take_along_axis(listed, xp.argsort(squares, axis=1, stable=False)[:, :length], axis=1),)
+        return xp.take_along_axis(listed, xp.argsort(squares, axis=1, stable=False)[:, :length], axis=1)
 
-    [listed] = _by_tiles(nearest_successors, block, length * successors.shape[1])
+    listed = map_rows(nearest_successors, len(block), _ENTRY_BYTES * length * successors.shape[1], centers)
     return Shortlists(old.order, listed, cast(listed[:, 0], xp.int64))
 
 
@@ -82,12 +82,12 @@ def second_nearest(block: Block, lists: Shortlists, centers: Array) -> Array:
     """For each row the nearest listed centre other than its own."""
     xp = block.xp
 
-    def nearest_other(tile: slice) -> tuple[Array]:
+    def nearest_other(tile: slice) -> Array:
         listed = cast(lists.listed[tile, :], xp.int64)
         squares = _listed_squares(block, lists.order[tile], centers, listed)
-        return (_at(listed, xp.argmin(xp.where(listed == lists.labels[tile][:, None], math.inf, squares), axis=1)),)
+        return _at(listed, xp.argmin(xp.where(listed == lists.labels[tile][:, None], math.inf, squares), axis=1))
 
-    [seconds] = _by_tiles(nearest_other, block, lists.listed.shape[1])
+    seconds = map_rows(nearest_other, len(block), _ENTRY_BYTES * lists.listed.shape[1], centers)
     return in_row_order(seconds, lists.order, len(block))
 
 
@@ -173,25 +173,27 @@ def _step_block(
 ) -> tuple[Shortlists, tuple[Array, np.ndarray]]:
     """The new lists, with the block's part of the sums, of the gain and of the error before the step."""
     xp = block.xp
-    ordered = None if weights is None else take(weights, lists.order)
-
-    def choose(tile: slice) -> tuple[Array, Array, Array]:
+    draws = np.random.Generator(np.random.PCG64(seed).advance(start))
+    may_move = from_host(draws.random(len(block)) < _MOVING_SHARE, lists.order)
+    labels = xp.empty_like(lists.labels)
+    totals = full(2, 0, clusters.masses)
+    for tile in row_tiles(len(block), _ENTRY_BYTES * lists.listed.shape[1], clusters.centers):
+        index = lists.order[tile]
+        its_weights = None if weights is None else take(weights, index)
         listed = cast(lists.listed[tile, :], xp.int64)
-        squares = _listed_squares(block, lists.order[tile], clusters.centers, listed)
+        squares = _listed_squares(block, index, clusters.centers, listed)
         is_own = listed == lists.labels[tile][:, None]
         signs = 1 - 2 * cast(is_own, xp.float64)
-        costs = clusters.costs(listed, squares, signs if ordered is None else signs * ordered[tile][:, None])
+        costs = clusters.costs(listed, squares, signs if its_weights is None else signs * its_weights[:, None])
+
         own = xp.argmax(cast(is_own, xp.int8), axis=1)
         best = xp.argmin(costs, axis=1)
-        return _at(listed, best), _at(costs, own) - _at(costs, best), _at(squares, own)
-
-    targets, gains, squares = _by_tiles(choose, block, lists.listed.shape[1])
-    gains = xp.where(gains > SQUARED_MEAN_ROUNDING * take(block.norms, lists.order), gains, 0.0)
-    may_move = np.random.Generator(np.random.PCG64(seed).advance(start)).random(len(block)) < _MOVING_SHARE
-    labels = xp.where((gains > 0) & take(from_host(may_move, gains), lists.order), targets, lists.labels)
+        gains = _at(costs, own) - _at(costs, best)
+        gains = xp.where(gains > SQUARED_MEAN_ROUNDING * take(block.norms, index), gains, 0.0)
+        labels[tile] = xp.where((gains > 0) & take(may_move, index), _at(listed, best), lists.labels[tile])
+        totals += xp.sum(weigh(xp.stack([gains, _at(squares, own)]), its_weights), axis=1)
     parts = summation.of_block(block, weights, lists.labels, labels, lists.order)
-    totals = to_host(xp.stack([xp.sum(weigh(gains, ordered)), xp.sum(weigh(squares, ordered))]))
-    return lists._replace(labels=labels), (parts, totals)
+    return lists._replace(labels=labels), (parts, to_host(totals))
 
 
 def _listed_squares(block: Block, index: Array, centers: Array, listed: Array) -> Array:
@@ -199,11 +201,6 @@ def _listed_squares(block: Block, index: Array, centers: Array, listed: Array) -
     xp = block.xp
     repeated = block.subset(flat(xp.broadcast_to(index[:, None], listed.shape)))
     return xp.reshape(block.engine.squared_residuals(repeated, centers, flat(listed)), listed.shape)
-
-
-def _by_tiles(function: Callable[[slice], tuple[Array, ...]], block: Block, length: int) -> list[Array]:
-    parts = map(function, row_tiles(len(block), _ENTRY_BYTES * length, block.data))
-    return [join(column) for column in zip(*parts, strict=True)]
 
 
 def _at(table: Array, columns: Array) -> Array:

@@ -3,13 +3,12 @@
 from functools import partial
 from typing import NamedTuple
 
-from xclust._arrays.libraries import Array
-from xclust._arrays.ops import flat, full, kth_smallest, nonzero, take
+from xclust._arrays.libraries import Array, namespace
+from xclust._arrays.ops import arange, flat, full, kth_smallest, nonzero, take
 from xclust._arrays.tiles import join
 from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._engines.interface import Block
-from xclust._engines.portable.screen import rank_cells
 from xclust.kmeans._lloyd.problems import by_problem
 
 
@@ -47,7 +46,14 @@ def _merge(count: int, first: TopRows, second: TopRows) -> TopRows:
 def _largest(keys: Array, count: int, n_problems: int) -> Array:
     if not keys.shape[0]:
         return nonzero(keys > 0)
+    xp = namespace(keys)
     table = by_problem(-keys, n_problems)
-    count = min(count, table.shape[1])
+    n_rows = table.shape[1]
+    count = min(count, n_rows)
     cells = nonzero(table <= kth_smallest(table, count)[:, None])  # more than `count` where keys tie
-    return take(cells, flat(rank_cells(cells, take(flat(table), cells), *table.shape, count, 0.0)))
+    ranked = take(cells, xp.argsort(take(flat(table), cells), stable=True))
+    if n_problems == 1:
+        return ranked[:count]
+    ranked = take(ranked, xp.argsort(ranked // n_rows, stable=True))
+    firsts = xp.searchsorted(cells, n_rows * arange(n_problems, cells))
+    return take(ranked, flat(firsts[:, None] + arange(count, cells)))

@@ -6,9 +6,10 @@ and so needs no check for groups that a sample has missed.
 
 import numpy as np
 
-from xclust._arrays.libraries import to_host
+from xclust._arrays.libraries import Array, to_host
 from xclust._arrays.ops import reduce_by_label
 from xclust._data.rows import Rows
+from xclust._data.shards import Shards
 from xclust._data.weights import weigh
 from xclust._engines.interface import Centers
 from xclust._runtime.progress import stages
@@ -29,22 +30,29 @@ _RELISTED_CLUSTERS = 10_000
 _UNEVEN_SHARE = 0.5  # of the error, in the worst tenth of the clusters; on embeddings it is up to a third
 
 
-def grow(rows: Rows, k: int, rng: np.random.Generator, *, refine: bool) -> Settled:
-    """k centres with the rows' lists. To `refine` is to list the nearest centres exactly, and to breathe on those."""
-    begin = stages(1, 1, 2 * refine, 2 * refine)
+def grow(rows: Rows, k: int, rng: np.random.Generator, *, refine: bool) -> tuple[Array, Shards]:
+    """k centres and the rows' lists. To `refine` is to list the nearest centres exactly, and to breathe on those."""
+    begin = stages(1, 1, 4 * refine)
     begin(0)
     seeds = seed_centers(rows, -(-k // _GROWTH), "k-means++", rng, quick=True)
     state = settle(rows, seeds, list_nearest(rows, Centers(seeds), _SHORT_LIST), 1, rng)
     begin(1)
     is_listing_dear = k > _RELISTED_CLUSTERS
     state = _split_until(rows, state, k // 2 if refine and is_listing_dear else k, rng)
-    if not (refine or _is_uneven(rows, state)):
-        return state
-    begin(2)
-    state = settle(rows, state.centers, list_nearest(rows, Centers(state.centers), _LONG_LIST), _SETTLING, rng)
-    begin(3)
-    state = breathe(rows, _split_until(rows, state, k, rng), 1, rng)
-    return state if is_listing_dear else state._replace(lists=list_nearest(rows, Centers(state.centers), _LONG_LIST))
+    if refine or _is_uneven(rows, state):
+        begin(2)
+        centers = state.centers
+        del state  # lists are the largest thing that the fit keeps
+        state = breathe(rows, _on_exact_lists(rows, centers, k, rng), 1, rng)
+        if not is_listing_dear:
+            return state.centers, list_nearest(rows, Centers(state.centers), _LONG_LIST)
+    assert state.lists is not None
+    return state.centers, state.lists
+
+
+def _on_exact_lists(rows: Rows, centers: Array, k: int, rng: np.random.Generator) -> Settled:
+    state = settle(rows, centers, list_nearest(rows, Centers(centers), _LONG_LIST), _SETTLING, rng)
+    return _split_until(rows, state, k, rng)
 
 
 def _split_until(rows: Rows, state: Settled, k: int, rng: np.random.Generator) -> Settled:

@@ -76,18 +76,31 @@ def breathe(rows: Rows, best: Settled, n_breaths: int, rng: np.random.Generator)
         if not (n_breaths and depth > 0 and errors.any()):
             break
         begin(breath)
-        splits = try_splits(rows, best.centers, best.residuals, rng)
-        if _are_all_needed(rows, best, splits):
+        if (moved := _breath(rows, best, depth, rng)) is None:
             break
-        more = settle(rows, *breathe_in(rows, best, splits, depth), _IN, rng)
-        moved = _breathe_out(rows, more, depth, rng)
         gain = np.max(1 - moved.residuals.errors[errors > 0] / errors[errors > 0])
         if gain < _AMPLE_GAIN:
             n_breaths -= 1
         if gain < _LEAST_GAIN:
             depth = max(depth // _SHRINK, 1) if depth > 1 else 0
         best = _better(rows, best, moved)
+        del moved
     return best
+
+
+def _breath(rows: Rows, state: Settled, depth: int, rng: np.random.Generator) -> Settled | None:
+    """None if no breath could pay."""
+    splits = try_splits(rows, state.centers, state.residuals, rng)
+    if _are_all_needed(rows, state, splits):
+        return None
+    state = settle(rows, *breathe_in(rows, state, splits, depth), _IN, rng)
+    del splits
+    while depth:  # several turns, where the useless centres are all neighbours
+        centers, lists = _breathe_out(rows, state, depth)
+        depth -= (state.centers.shape[0] - centers.shape[0]) // rows.n_problems
+        del state  # whose lists would otherwise stay in memory beside the new ones
+        state = settle(rows, centers, lists, 1 if depth else _OUT, rng)
+    return state
 
 
 def settle(rows: Rows, centers: Array, lists: Shards | None, max_iter: int, rng: np.random.Generator) -> Settled:
@@ -130,19 +143,16 @@ def breathe_in(rows: Rows, state: Settled, splits: Splits, depth: int) -> tuple[
     return centers, _carried(rows, state, centers, successors)
 
 
-def _breathe_out(rows: Rows, state: Settled, depth: int, rng: np.random.Generator) -> Settled:
-    """Drop `depth` centres of each problem. That takes several turns where the useless ones are all neighbours."""
-    while depth:
-        neighbors = neighboring_centers(rows, state.centers)
-        losses = to_host(_losses(rows, state, neighbors)).reshape(rows.n_problems, -1)
-        neighbors = to_host(neighbors)
-        own_neighbors = neighbors.reshape(losses.shape) % losses.shape[1]
-        dropped = np.array([least_missed(*problem, depth) for problem in zip(losses, own_neighbors, strict=True)])
-        bars = _DEAR * np.abs(np.sort(losses, axis=1)[:, depth - 1 : depth])
-        count = int((np.take_along_axis(losses, dropped, axis=1) <= bars).sum(axis=1).min())  # the least loss is one
-        depth -= count
-        state = settle(rows, *_drop(rows, state, dropped[:, :count], neighbors), 1 if depth else _OUT, rng)
-    return state
+def _breathe_out(rows: Rows, state: Settled, depth: int) -> tuple[Array, Shards | None]:
+    """The centres and lists less up to `depth` centres of each problem: those missed least, unless they are dear."""
+    neighbors = neighboring_centers(rows, state.centers)
+    losses = to_host(_losses(rows, state, neighbors)).reshape(rows.n_problems, -1)
+    neighbors = to_host(neighbors)
+    own_neighbors = neighbors.reshape(losses.shape) % losses.shape[1]
+    dropped = np.array([least_missed(*problem, depth) for problem in zip(losses, own_neighbors, strict=True)])
+    bars = _DEAR * np.abs(np.sort(losses, axis=1)[:, depth - 1 : depth])
+    n_cheap = (np.take_along_axis(losses, dropped, axis=1) <= bars).sum(axis=1).min()
+    return _drop(rows, state, dropped[:, : max(n_cheap, 1)], neighbors)
 
 
 def _drop(rows: Rows, state: Settled, dropped: np.ndarray, neighbors: np.ndarray) -> tuple[Array, Shards | None]:
