@@ -10,7 +10,7 @@ from xclust._runtime.threads import share_out, team_size
 R = TypeVar("R")
 
 # Durations are in nanoseconds, roughly guessed. They decide only how work is cut, never a result.
-_SHORTEST_TASK = 60e3  # a shorter one would not repay waking a thread
+_SHORTEST_TASK = 100e3  # a shorter one would not repay waking a thread and waiting for it
 _AMPLE_TASK = 500e3  # beyond this, cutting finer costs little and evens out the threads' loads
 _LONGEST_TASK = 30e6  # Ctrl-C and the progress bar wait for a task to end
 _TASKS_PER_THREAD = 8

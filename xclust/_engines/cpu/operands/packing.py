@@ -16,6 +16,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from xclust._engines.cpu.base.compiler import aligned, inline, kernel, operand
+from xclust._engines.cpu.base.tasks import in_parallel
 from xclust._engines.cpu.base.vectors import (
     INT32,
     INT64,
@@ -49,7 +50,7 @@ from xclust._engines.cpu.operands.product import (
     LONGEST_POINT_HALF,
     PANEL_BIAS,
 )
-from xclust._engines.cpu.operands.rows import StoredRows, prefetch, read
+from xclust._engines.cpu.operands.rows import StoredRows, prefetch, read, read_time
 
 BYTES = np.int32  # the type of operands in 8 bits, four to a word
 _WHOLE = 1.5 * 2**23  # adding this to a float32 and taking it away rounds to a whole number
@@ -134,7 +135,12 @@ def _dither(width: int) -> np.ndarray:
 def pack_points(rows: StoredRows, index: np.ndarray, dtype: Any) -> Packed:
     """The rows at `index`, as points."""
     points = Packed.empty_points(len(index), rows.width, dtype)
-    pack(rows, operand(index, np.int64), np.empty(0), Packer.of_points(points, rows.width), 0)
+    index = operand(index, np.int64)
+
+    def pack_some(start: int, stop: int) -> None:
+        pack(rows, index[start:stop], np.empty(0), Packer.of_points(points, rows.width), start)
+
+    in_parallel(pack_some, len(index), 2 * read_time(rows.width))
     return points
 
 

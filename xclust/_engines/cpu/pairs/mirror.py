@@ -78,23 +78,24 @@ class Links(NamedTuple):
         totals[NORM] = np.nan
 
         def measure_tile(tile: tuple[int, int, slice]) -> np.ndarray:
-            """Writes the results of its rows, and returns its part of those of the members."""
+            """Adds the results of its rows, and returns its part of those of the members."""
             source, target, rows = tile
             panels = starts[source] + np.arange(rows.start, rows.stop, LANES)
             counts = np.minimum(starts[source] + rows.stop - panels, LANES)
             firsts = np.maximum(panels, starts[target])  # within one group, earlier panels have seen to the rest
             jobs = np.stack(np.broadcast_arrays(panels, counts, firsts, starts[target] + sizes[target], target), axis=1)
             mirrored = np.zeros((NORM, sizes[target]))
-            results = totals[:, self.starts[source, target] :][:, rows] = run(jobs, mirrored)
+            results = run(jobs, mirrored)
+            own = totals[:, self.starts[source, target] :][:, rows]
+            own[:NORM] += results[:NORM]
+            own[NORM] = results[NORM]
             if np.isnan(results[VALUE]).any():  # a panel was given up before it had met all members
                 mirrored[VALUE] = np.nan
             return mirrored
 
-        of_members = np.zeros((NORM, len(self.rows)))
         parts = each_tile(
             measure_tile, tiles, 8 * NORM * max(sizes) + scratch_bytes, totals, tracked=True, threaded=True
         )
         for (source, target, _), mirrored in zip(tiles, parts, strict=True):
-            of_members[:, self.starts[target, source] :][:, : sizes[target]] += mirrored
-        totals[:NORM] += of_members
+            totals[:NORM, self.starts[target, source] :][:, : sizes[target]] += mirrored
         return totals

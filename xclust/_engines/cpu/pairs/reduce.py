@@ -18,7 +18,7 @@ from xclust._engines.cpu.base.compiler import aligned, operand
 from xclust._engines.cpu.base.tasks import in_parallel, scratch_bytes
 from xclust._engines.cpu.base.vectors import LANES
 from xclust._engines.cpu.operands.product import has_byte_product
-from xclust._engines.cpu.operands.rows import StoredRows
+from xclust._engines.cpu.operands.rows import StoredRows, read_time
 from xclust._engines.cpu.pairs import kernels
 from xclust._engines.cpu.pairs.kernels import (
     BY_PRODUCTS,
@@ -180,12 +180,18 @@ class _Reduction:
         results = links.measure(
             self.groups, partial(self._run, operand(self.groups.rows, np.int64)), self.scratch_bytes
         )
-        if self.rounding is not None:
-            unknown = np.flatnonzero(np.isnan(results[NORM]))
-            rows = self.block.subset(links.rows[unknown])
-            targets = links.targets[unknown]
-            results[NORM, unknown] = squared_residuals(rows, self.members.origins, targets)
-        return self._finish(results, links.targets)
+        values = np.empty(len(links.rows))
+
+        def finish(start: int, stop: int) -> None:
+            some = results[:, start:stop]
+            targets = links.targets[start:stop]
+            if self.rounding is not None and len(unknown := np.flatnonzero(np.isnan(some[NORM]))):
+                rows = self.block.subset(links.rows[start + unknown])
+                some[NORM, unknown] = squared_residuals(rows, self.members.origins, targets[unknown])
+            values[start:stop] = self._finish(some, targets)
+
+        in_parallel(finish, len(values), read_time(self.rows.width))
+        return values
 
     def _run(self, index: np.ndarray, jobs: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
         n_rows = jobs[:, 1].sum()
