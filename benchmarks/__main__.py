@@ -12,6 +12,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from . import report
 from .contestants import CONTESTANTS
 from .inputs import GPU_FORMS, device
@@ -51,6 +53,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--rows", type=int, help="cut every array to this many rows, for a dry run")
     parser.add_argument("--skip-peers", action="store_true", help="time xclust alone")
     parser.add_argument("--skip-slow", action="store_true", help="leave out the torch.cdist silhouette")
+    parser.add_argument("--avx2", action="store_true", help="limit xclust and the peers to AVX2, as on most laptops")
     args = parser.parse_args()
     args.suites = args.suites or ["cpu"]
     if unknown := (set(args.suites) - set(SUITES)) | (set(args.backend or ()) - set(BACKENDS)):
@@ -63,6 +66,21 @@ def parse() -> argparse.Namespace:
     if needs_gpu and not (args.gpu or args.list or (args.rows and find_spec("torch"))):
         parser.error("torch finds no CUDA device; with --rows, CPU tensors stand in for a dry run")
     return args
+
+
+def avx2_environment() -> dict[str, str]:
+    """For the contestants' processes. SuperKMeans has no such setting, so only its BLAS is limited."""
+    found = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
+    return {
+        "NUMBA_CPU_NAME": "haswell",
+        "NUMBA_CPU_FEATURES": "+avx2,+fma",
+        "NPY_DISABLE_CPU_FEATURES": " ".join(name for name in found if name.startswith(("AVX512", "X86_V4"))),
+        "OPENBLAS_CORETYPE": "Haswell",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "FAISS_OPT_LEVEL": "AVX2",
+        "FAISS_SIMD_LEVEL": "AVX2",
+    }
 
 
 def installed(contestant: str) -> bool:
@@ -128,11 +146,15 @@ def main() -> int:
         return 0
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # Let each child's BLAS detect the hardware.
         os.environ.pop(name, None)
+    if args.avx2:
+        os.environ.update(avx2_environment())
 
     workers, results = Workers(), []
     header = report.environment(args.gpu)
     header["BLAS"] = blas_kernels() if args.suites == ["gpu"] else workers.call("header", blas_kernels)
     workers.close("header")
+    if args.avx2:
+        header["CPU"] += ", limited to AVX2"
     if args.rows:
         header["dry run"] = f"at most {args.rows} rows, to which the targets do not apply"
     print(*(f"{name}: {text}" for name, text in header.items()), sep="\n")

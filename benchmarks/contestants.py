@@ -70,6 +70,14 @@ def _one_at_a_time(predict: Callable, given: Inputs) -> Call:
     return lambda seed: [int(predict(row)[0]) for row in rows]
 
 
+def _encode_singly(encode: Callable, rows: list) -> Call:
+    def run(seed: int) -> None:
+        for row in rows:
+            encode(row)
+
+    return run
+
+
 def _new_process(imports: str, job: Job, given: Inputs) -> Call:
     """Start Python, import, fit and score."""
     folder = tempfile.TemporaryDirectory()
@@ -79,7 +87,8 @@ X = numpy.load("X.npy")
 silhouette_score(X, KMeans({job.k}, random_state=0).fit_predict(X))"""
 
     def run(seed: int) -> None:
-        subprocess.run([sys.executable, "-c", script], cwd=folder.name, check=True)
+        cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder.name)} if job.task == "first process" else {}
+        subprocess.run([sys.executable, "-c", script], cwd=folder.name, env=os.environ | cache, check=True)
 
     return run
 
@@ -126,7 +135,11 @@ def _xclust(job: Job, given: Inputs) -> Call:
             parts = X.reshape(len(X), -1, SUBSPACE).swapaxes(0, 1)
             options = {"init": "random", "n_init": 1, "max_iter": job.iterations, "tol": 0} if job.iterations else {}
             return lambda seed: xclust.BatchedKMeans(job.k, random_state=seed, **options).fit(parts).inertia_.sum
-        case "new process":
+        case "single codes":
+            parts = X.reshape(len(X), -1, SUBSPACE).swapaxes(0, 1)
+            model = xclust.BatchedKMeans(job.k, init="random", n_init=1, max_iter=1).fit(parts)
+            return _encode_singly(model.predict, [parts[:, row : row + 1] for row in range(N_SINGLE_ROWS)])
+        case "new process" | "first process":
             return _new_process("from xclust import KMeans, silhouette_score", job, given)
     return _index(xclust, job, given)
 
@@ -183,7 +196,7 @@ def _scikit_learn(job: Job, given: Inputs) -> Call:
             return lambda seed: evaluate(given.labels)[0]
         case "compare":
             return lambda seed: [evaluate(labels) for labels in (given.labels, given.other_labels)][1][0]
-        case "new process":
+        case "new process" | "first process":
             imports = "from sklearn.cluster import KMeans; from sklearn.metrics import silhouette_score"
             return _new_process(imports, job, given)
     return _index(metrics.cluster, job, given)
@@ -206,10 +219,17 @@ def _faiss(job: Job, given: Inputs) -> Call:
             return _one_at_a_time(lambda row: index.search(row, 1)[1][0], given)
         return lambda seed: np.sqrt(index.search(as_float32(given.X), min(N_NEAREST, job.k))[0])
 
-    def train_codebooks(seed: int) -> Callable[[], float]:
+    def trained_quantizer() -> Any:
         quantizer = faiss.ProductQuantizer(job.data.d, job.data.d // SUBSPACE, job.k.bit_length() - 1)
         quantizer.cp.min_points_per_centroid = 1
         quantizer.train(given.X)  # 25 iterations from a random start
+        return quantizer
+
+    if job.task == "single codes":
+        return _encode_singly(trained_quantizer().compute_codes, list(given.X[:N_SINGLE_ROWS, None]))
+
+    def train_codebooks(seed: int) -> Callable[[], float]:
+        quantizer = trained_quantizer()
         return lambda: np.square(quantizer.decode(quantizer.compute_codes(given.X)) - given.X).sum(dtype=float)
 
     if job.task == "codebooks":

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .data import NOISE, Data
-from .jobs import ERRORS, FITS, Job
+from .jobs import ERRORS, FITS, PROCESSES, Job
 
 GPU_FORMS = ("cuda", "cupy", "pinned", "pageable")
 
@@ -85,7 +85,7 @@ def load(job: Job, form: str, scratch: Path, stack: ExitStack) -> Inputs:
     data, backend, rng = job.data, backend_of(form), np.random.default_rng(0)
     start = to_backend(data.rows()[rng.choice(data.n, job.k, replace=False)].astype(data.dtype), backend)
     X, shared = rows(data, backend), {}
-    if job.task not in (*FITS, *ERRORS, "select_k", "partial_fit", "stability", "new process"):
+    if job.task not in (*FITS, *ERRORS, "select_k", "partial_fit", "stability", "single codes", *PROCESSES):
         n = data.n * data.copies
         shared = {"labels": rng.integers(job.k, size=n)} if job.random_labels else _clustering(job, X, start, scratch)
         other = np.random.default_rng(1).integers(2 * job.k, size=n)

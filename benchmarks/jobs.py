@@ -16,6 +16,7 @@ SHARED_INTERNAL = ("calinski_harabasz_score", "davies_bouldin_score")
 OWN_INTERNAL = ("simplified_silhouette_score", "wcss_score", "xie_beni_score", "pbm_score", "wemmert_gancarski_score")
 ALL_PAIRS = ("c_index", "gamma", "point_biserial", "mcclain_rao")
 MANY = ("many clusters", "many clusters unrefined")  # Fits that also label every row.
+PROCESSES = ("new process", "first process")  # Each starts Python; the second with no kernels on disk.
 ERRORS = ("codebooks", "balanced", *MANY)  # Tasks whose answer is an inertia.
 N_NEAREST, N_SINGLE_ROWS, N_BATCHES, SUBSPACE = 8, 200, 200, 8
 COSINE = {"metric": "cosine"}
@@ -72,10 +73,10 @@ class Job:
 
 def cpu() -> Iterator[Job]:
     text, photo = Data("embeddings", 60_000, 384), Data("pixels", 273_280, 3)
-    yield Job("silhouette_score", text, 32, {SKLEARN: 100})
+    yield Job("silhouette_score", text, 32, {SKLEARN: 60})
     yield Job("silhouette_score", text, 32, {SKLEARN: 800}, COSINE)
     yield Job("silhouette_score", text, 256, {SKLEARN: 100})
-    yield Job("silhouette_score", text, 32, {SKLEARN: 20}, random_labels=True)
+    yield Job("silhouette_score", text, 32, {SKLEARN: 15}, random_labels=True)
     yield Job("silhouette_score", Data("blobs", 60_000, 3), 32, {SKLEARN: 200})
     for d, ratio in ((3, 200), (32, 100)):
         yield Job("silhouette_score", Data("blobs", 20_000, d), 32, {SKLEARN: ratio}, {"metric": "manhattan"})
@@ -90,16 +91,18 @@ def cpu() -> Iterator[Job]:
     for task in ("dunn_score", *OWN_INTERNAL, *OWN_EXTERNAL):
         yield Job(task, Data("blobs", 150, 4, "float64"), 3)
 
-    for data, k, given, default in ((text, 32, 2.5, 3), (text, 256, 3, 6), (text, 1024, 2.5, 8), (photo, 64, 4, 5)):
+    for data, k, given, default in ((text, 32, 2, 4), (text, 256, 3.5, 8), (text, 1024, 3, 8), (photo, 64, 3, 5)):
         yield Job("lloyd", data, k, dict.fromkeys((SKLEARN, FAISS, SUPER), given), iterations=25)
         yield Job("fit", data, k, {SKLEARN: default}, seeds=3, quality="inertia")
     for d, k in ((8, 256), (32, 20)):
         yield Job("lloyd", Data("uniform", 60_000, d), k, dict.fromkeys((SKLEARN, FAISS, SUPER), 2), iterations=25)
-    yield Job("predict", text, 1024, {SKLEARN: 2.5, FAISS: 2.5}, quality="labels")
+    yield Job("predict", text, 1024, {SKLEARN: 2, FAISS: 2}, quality="labels")
     yield Job("predict", photo, 64, {SKLEARN: 2, FAISS: 2}, quality="labels")
+    yield Job("transform", text, 256, {SKLEARN: 2})
     for k in (32, 1024):
-        yield Job("single rows", text, k, {SKLEARN: 0.3, FAISS: 0.3})
+        yield Job("single rows", text, k, {SKLEARN: 0.5, FAISS: 0.5})
     yield Job("new process", replace(text, n=10_000), 32, {SKLEARN: 2})
+    yield Job("first process", replace(text, n=10_000), 32, {SKLEARN: 1 / 3}, heavy=True)
     for kind, n, d, k in (
         ("equal groups", 3000, 2, 20),
         ("equal groups", 7500, 2, 50),
@@ -128,6 +131,7 @@ def features() -> Iterator[Job]:
     yield Job("nearest", text, 1024, {FAISS: 2})
     yield Job("codebooks", fewer, 256, {FAISS: 2}, iterations=25)
     yield Job("codebooks", fewer, 256, {FAISS: 0.5})
+    yield Job("single codes", fewest, 256, {FAISS: None})
     yield Job("balanced", fewest, 100, {CONSTRAINED: 30})
     yield Job("disco_score", fewest, 32, {TABLE: 20})
     for n in (50_000, 500_000):

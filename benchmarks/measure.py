@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_info
 
 from .contestants import CONTESTANTS, Call
 from .inputs import GPU_FORMS, backend_of, device, load, rows, to_backend, to_numpy
-from .jobs import ERRORS, FITS, Job
+from .jobs import ERRORS, FITS, PROCESSES, Job
 
 LONG = 3.0  # Seconds. A first call that takes longer is the measurement, unless it may have compiled kernels.
 QUIET = 0.25  # Seconds for the idle threads of BLAS and OpenMP to stop spinning, in this process and the last.
@@ -40,11 +40,13 @@ def measure(job: Job, contestant: str, scratch: Path, budget: float) -> dict[str
 
             time.sleep(0 if form in GPU_FORMS else QUIET)
             read_peak = _watch_memory(form)
+            read_serial_share = _watch_threads()
             runs = [_timed(call, 0, form)]
             compiles = name == "xclust" if form not in GPU_FORMS else name != "torch.cdist"
             warmed = not job.first_call and ((compiles and not job.heavy) or runs[0][0] < min(LONG, 10 * budget))
             if warmed:  # The first call may have loaded kernels, whose time and memory are not the job's.
                 read_peak = _watch_memory(form)
+                read_serial_share = _watch_threads()
                 runs = [_timed(call, 0, form)]
             peak = read_peak()
             runs += [_timed(call, seed, form) for seed in range(len(runs), job.seeds)]
@@ -53,6 +55,9 @@ def measure(job: Job, contestant: str, scratch: Path, budget: float) -> dict[str
                 times.append(_timed(call, 0, form)[0])
 
             result = {"seconds": imports + statistics.median(times), "runs": len(times), "warmed": warmed}
+            is_on_own_threads = name == "xclust" and form in ("numpy", "torch", "memmap")
+            if is_on_own_threads and job.task not in PROCESSES and not job.first_call:
+                result["serial_share"] = read_serial_share()
             if form in ("pinned", "pageable"):
                 result["gb_per_second"] = job.data.rows().nbytes / result["seconds"] / 1e9
             if runs[0][1] is not None and name != "copy":
@@ -81,6 +86,22 @@ def _synchronize(form: str) -> None:
         sys.modules["cupy"].cuda.runtime.deviceSynchronize()
     elif form in GPU_FORMS and device() == "cuda":
         sys.modules["torch"].cuda.synchronize()
+
+
+def _watch_threads() -> Callable[[], float | None]:
+    """The function returned gives the serial share since now: that of the time in which, by Amdahl's model, one ran.
+
+    It comes from the processor time of the whole process, so waits for the GIL count, and spinning threads do not.
+    """
+    n_threads = min((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
+    wall = time.perf_counter()
+    work = time.process_time()
+
+    def read() -> float | None:
+        busy = (time.process_time() - work) / (time.perf_counter() - wall)
+        return min(max((n_threads - busy) / (n_threads - 1), 0), 1) if n_threads > 1 else None
+
+    return read
 
 
 def _watch_memory(form: str) -> Callable[[], float | None]:

@@ -68,6 +68,9 @@ def _answer(job: Job, row: Row, first: Row) -> str:
         if compared:
             agrees = math.isclose(row["value"], first["value"], rel_tol=1e-4, abs_tol=1e-5)
             parts += [f"difference {abs(row['value'] - first['value']):.0e}", "" if agrees else "DISAGREES"]
+    if (share := row.get("serial_share")) is not None:
+        is_long = row["seconds"] >= 1
+        parts += [_verdict(f"serial {share:.0%}: < 10%", share < 0.1) if is_long else f"serial {share:.0%}"]
     return ", ".join(filter(None, parts))
 
 
