@@ -79,6 +79,9 @@ def backend(request, monkeypatch):
         yield backend
 
 
+gpu = portable_gpu = backend  # they differ only in what `pytest_generate_tests` gives them
+
+
 @pytest.fixture
 def kernel_backend(request, monkeypatch, caplog):
     """With `meta` as the default device, a tensor that is not made beside the rows fails, as it would on a GPU.
@@ -88,18 +91,6 @@ def kernel_backend(request, monkeypatch, caplog):
     with _using(request.param, monkeypatch) as backend, pytest.importorskip("torch").device("meta"):
         yield backend
     assert not [record.getMessage() for record in caplog.get_records("call") if record.levelname == "WARNING"]
-
-
-@pytest.fixture
-def gpu(request, monkeypatch):
-    with _using(request.param, monkeypatch) as backend:
-        yield backend
-
-
-@pytest.fixture
-def portable_gpu(request, monkeypatch):
-    with _using(request.param, monkeypatch) as backend:
-        yield backend
 
 
 @pytest.fixture
