@@ -108,8 +108,8 @@ def test_a_crowd_of_zeros_takes_the_centres_that_are_missed_least(seed):
     assert BalancedKMeans(10, size_max=50, random_state=seed).fit(X).inertia_ < 1.02 * best
 
 
-@pytest.mark.parametrize("kind", ["skewed", "repeated"])
-def test_the_flow_does_little_more_work_on_uneven_rows(kind, monkeypatch):
+@pytest.mark.parametrize(("kind", "k", "cells_each"), [("skewed", 30, 120), ("repeated", 30, 120), ("normal", 2, 4)])
+def test_the_flow_has_little_to_do(kind, k, cells_each, monkeypatch):
     cells = []
 
     def counting(choices, *arguments):
@@ -117,8 +117,8 @@ def test_the_flow_does_little_more_work_on_uneven_rows(kind, monkeypatch):
         return transport(choices, *arguments)
 
     monkeypatch.setattr(allocation, "transport", counting)
-    BalancedKMeans(30, random_state=0).fit(rows(kind, 8000))
-    assert sum(cells) < 120 * 8000
+    BalancedKMeans(k, random_state=0).fit(rows(kind, 8000))
+    assert sum(cells) < cells_each * 8000
 
 
 def test_limits_that_never_bind_give_kmeans():

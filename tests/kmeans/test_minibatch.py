@@ -255,6 +255,11 @@ def test_labels_can_be_left_out(backend):
     assert not hasattr(labelled.set_params(compute_labels=False).partial_fit(X), "labels_")
 
 
+def test_a_sweep_labels_the_rows_by_itself():
+    estimator = xclust.MiniBatchKMeans(compute_labels=False, random_state=0)
+    assert xclust.select_k(sorted_groups(3)[0], range(2, 6), estimator=estimator).best_k == 3
+
+
 @pytest.mark.parametrize(("init_size", "n_rows"), [(None, 12_000), (500, 500), (2, 12)])
 def test_a_callable_start_sees_init_size_rows(init_size, n_rows):
     shapes = []

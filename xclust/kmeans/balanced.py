@@ -157,13 +157,13 @@ class BalancedKMeans(KMeans):
         most = np.full(k, n_rows) if self.size_max is None else _read_sizes("size_max", self.size_max, k, 1)
         least = np.maximum(least, 1)
         if (needed := sum(least.tolist())) > n_rows:
-            remedy = f"It can be at most {n_rows // k}" if np.ndim(self.size_min) == 0 else "Lower some of the sizes"
+            remedy = f"It can be at most {n_rows // k}" if not np.ptp(least) else "Lower some of the sizes"
             raise ValueError(
                 f"size_min={self.size_min} is too large: {k} clusters would need {needed} rows, but X has {n_rows}. "
                 f"{remedy}."
             )
         if (room := sum(most.tolist())) < n_rows:
-            remedy = f"It must be at least {-(-n_rows // k)}" if np.ndim(self.size_max) == 0 else "Raise some sizes"
+            remedy = f"It must be at least {-(-n_rows // k)}" if not np.ptp(most) else "Raise some sizes"
             raise ValueError(
                 f"size_max={self.size_max} is too small: {k} clusters would hold {room} rows, but X has {n_rows}. "
                 f"{remedy}."

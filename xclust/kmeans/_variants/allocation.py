@@ -198,8 +198,8 @@ def _find_border(block: Block, labels: Array, costs: Array, market: _Market, sha
     regrets = xp.where(is_content, 0.0, costs + take(offsets, labels) - paid[:, 0])
     margins = xp.where(is_content, paid[:, min(1, k - 1)] - paid[:, 0], -1.0)
 
-    # Relative to a row's other candidates, or the wide clusters of a tail would have no rows on the border.
-    keys = xp.where(margins > 0, margins / (paid[:, -1] - paid[:, 0]), margins)
+    # Relative to a row's own distances, or the wide clusters of a tail would have no rows on the border.
+    keys = xp.where(margins > 0, margins / (paid[:, -1] - paid[:, 0] + costs), margins)
     count = (_BORDER_ROWS if round_number else _FIRST_BORDER_ROWS) * int(xp.count_nonzero(~is_content))
     count += int(_BORDER_ROWS_PER_CLUSTER * k * share) + 1
     index = nonzero(keys <= kth_smallest(keys, min(count, len(block))))
