@@ -48,7 +48,7 @@ def sparsekmeans_iterations(X, start):
     import graphblas
     from sparsekmeans import LloydKmeans
 
-    model = LloydKmeans(start.shape[0], n_threads=os.cpu_count(), max_iter=ITERATIONS, tol=0)
+    model = LloydKmeans(n_clusters=start.shape[0], n_threads=os.cpu_count(), max_iter=ITERATIONS, tol=0)
     model._initialize_centroids = lambda _: graphblas.io.from_scipy_sparse(start)  # it takes no start otherwise
     with contextlib.redirect_stdout(io.StringIO()):
         seconds, labels = timed(partial(model.fit, X))

@@ -24,12 +24,13 @@ def narrowed(rows: Rows, centers: Array | None = None) -> Rows:
     return in_columns(rows, columns_in_use(rows.blocks.view(lambda block: block.data), rows.n_features, centers))
 
 
-def in_used_columns(improve: Callable[..., Array], sample: Rows, centers: Array, *args: Any) -> Array:
-    """`improve(sample, centers, *args)`, which returns centres. A sample of sparse rows uses far fewer columns."""
+def in_used_columns(find: Callable[..., Array], sample: Rows, *args: Any, centers: Array | None = None) -> Array:
+    """The centres that `find(sample, [centers,] *args)` returns. A sample of sparse rows uses far fewer columns."""
     few = narrowed(sample, centers)
+    given = [] if centers is None else [centers]
     if few.columns is None:
-        return improve(sample, centers, *args)
-    return few.columns.widen(improve(few, few.columns.narrow(centers), *args))
+        return find(sample, *given, *args)
+    return few.columns.widen(find(few, *map(few.columns.narrow, given), *args))
 
 
 def columns_in_use(matrices: Shards, width: int, centers: Array | None) -> Columns | None:

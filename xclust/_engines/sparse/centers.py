@@ -10,16 +10,21 @@ made in integers, with about a hundred binary digits. So centres with the same v
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
+from numba.extending import intrinsic
 
 from xclust._arrays.libraries import Array
 from xclust._arrays.rounding import FLOAT64_CANCELLED, FLOAT64_ROUNDING, FLOAT64_UNDERFLOW, MARGIN
-from xclust._engines.cpu.base.compiler import aligned, inline, kernel, operand
+from xclust._engines.cpu.base.compiler import CACHE_LINE, aligned, inline, kernel, operand
 from xclust._engines.cpu.base.tasks import in_parallel
 from xclust._engines.cpu.base.vectors import (
+    INT64,
     SPAN,
+    address,
     bits,
     first_bit,
     fma,
@@ -27,12 +32,15 @@ from xclust._engines.cpu.base.vectors import (
     load_span,
     min_lanes,
     minimum,
+    prefetch_at,
     store,
 )
 from xclust._engines.interface import Block, Centers, Nearest, NearestFew
 from xclust._engines.sparse.rows import Entries, locate
 
-_LINE = 8  # float64 values in a cache line, to which the rows of the transposed centres are padded
+_LINE = CACHE_LINE // 8  # float64 values, to which the rows of the transposed centres are padded
+_AHEAD = 24  # entries, whose products take about as long as a load from memory
+_LARGEST_REUSED = 2**25 - 2**13  # bytes; glibc takes a larger block from the system every time
 _STRIP = 64  # columns that are transposed at a time, and stay in the cache meanwhile
 _SUM_BITS = 61  # of a sum in int64, with room for the error of the estimate by which it is scaled
 _LEAST_EXPONENT = -900  # of a squared length, so that its reciprocal stays finite
@@ -153,11 +161,21 @@ def _transposed(centers: Centers) -> _Transposed:
     if copy.transposed is None:
         values = operand(centers.values, np.float64, 2)
         k, width = values.shape
-        table = aligned((width, -(-k // _LINE) * _LINE), np.float64)
+        _keep_freed_memory(min(4 << values.nbytes.bit_length(), _LARGEST_REUSED))
+        table = aligned((width, max(-(-k // _LINE) * _LINE, SPAN)), np.float64)
         in_parallel(lambda *span: _transpose(values, table, *span), width, k)
         lengths = _ExactSquares.of(values)
         copy.transposed = _Transposed(table, lengths, lengths.squares())
     return copy.transposed
+
+
+@cache
+def _keep_freed_memory(n_bytes: int) -> None:
+    """An iteration frees several arrays like the centres, and faulting their pages in again takes a sixth of a fit.
+
+    glibc keeps up to twice as much freed memory as the largest block that it has seen freed, so show it one.
+    """
+    np.empty(n_bytes, np.uint8)
 
 
 @kernel
@@ -169,23 +187,39 @@ def _transpose(values: np.ndarray, table: np.ndarray, first: int, last: int) -> 
                 table[column, center] = values[center, column] if center < len(values) else 0.0
 
 
+@intrinsic
+def _prefetch(_: Any, table: Any, column: Any, first: Any) -> Any:
+    """Start to bring three cache lines of a column's values into the cache. The processor adds the fourth."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        pointer = address(context, builder, table, values[0], list(values[1:]))
+        for line in range(3):
+            prefetch_at(builder, pointer, INT64(line * CACHE_LINE))
+
+    return types.none(table, types.int64, types.int64), generate
+
+
 @inline
 def _multiply(rows: Entries, row: int, table: np.ndarray, products: np.ndarray) -> None:
-    """Fill in -2 x.c for all centres, two spans of them at a time. The padding gets any values."""
+    """Fill in -2 x.c for all centres, two spans of them at a time."""
     start, stop, scale = locate(rows, row)
-    for first in range(0, table.shape[1], 2 * SPAN):
-        second = first + SPAN if first + SPAN < table.shape[1] else first
+    final = np.uint64(len(rows.columns) - 1)
+    last = table.shape[1] - SPAN  # the last spans overlap, so that none reaches into another column's cache line
+    for position in range(0, table.shape[1], 2 * SPAN):
+        first = min(position, last)
+        second = min(position + SPAN, last)
         low = high = full(SPAN, 0.0, np.float64)
         for entry in range(start, stop):
+            _prefetch(table, rows.columns[min(entry + np.uint64(_AHEAD), final)], first)
             column = np.uint64(rows.columns[entry])
             low = fma(rows.values[entry], load_span(table, (column, first)), low)
             high = fma(rows.values[entry], load_span(table, (column, second)), high)
         store(products, first, -2 * scale * low)
-        store(products, first + SPAN, -2 * scale * high)
+        store(products, second, -2 * scale * high)
 
 
 def _padded(k: int) -> int:
-    return -(-k // (2 * SPAN)) * 2 * SPAN
+    return -(-k // SPAN) * SPAN
 
 
 def _time_of_row(block: Block, k: int) -> float:

@@ -83,8 +83,10 @@ class Summation(NamedTuple):
         return block.engine.sum_by_label(block, in_row_order(after, order, len(block)), self.k, weights)
 
     def total(self, previous: Array, parts: Array) -> Array:
-        """The new sums, from the previous ones and the blocks' parts added up."""
-        return parts if self.afresh else previous + parts
+        """The new sums, from the previous ones and the blocks' parts added up, which may be overwritten."""
+        if not self.afresh:
+            parts += previous
+        return parts
 
 
 def in_row_order(values: Array, order: Array | None, n_rows: int) -> Array:

@@ -49,7 +49,8 @@ def seed_centers(rows: Rows, k: int, init: str, rng: np.random.Generator, *, qui
     if init == "random":
         return random_rows(rows, k, rng)
     size, trials = (_QUICK_SEEDING, _QUICK_TRIALS) if quick else (_SEEDING, 2 + int(math.log(k)))
-    return sample(rows, size.of(rows, k), rng).collect(kmeans_plus_plus, k, trials, seed_of(rng))[0]
+    drawn = sample(rows, size.of(rows, k), rng)
+    return drawn.collect(partial(in_used_columns, kmeans_plus_plus), k, trials, seed_of(rng))[0]
 
 
 def refine_centers(rows: Rows, centers: Array, rng: np.random.Generator, *, quick: bool = False) -> Array:
@@ -103,7 +104,7 @@ def recover(
 
 
 def _refine_on(drawn: Shards, centers: Array, n_rows: int, least_budget: float, rng: np.random.Generator) -> Array:
-    return drawn.collect(partial(in_used_columns, refine), centers, n_rows, least_budget, seed_of(rng))[0]
+    return drawn.collect(partial(in_used_columns, refine, centers=centers), n_rows, least_budget, seed_of(rng))[0]
 
 
 def _refining_size(rows: Rows, k: int) -> int:
