@@ -108,6 +108,15 @@ def test_samples_and_seeds_that_differ_by_rank(rank):
 
 
 @on_ranks
+def test_a_default_fit_of_many_clusters(rank):
+    rows = np.random.default_rng(0).normal(size=(12_000, 8)).astype(np.float32)
+    model = xclust.KMeans(1100).fit(sharded(np.split(rows, [9000, 9000])[rank]))
+    assert model.inertia_ == pytest.approx(-model.score(rows), rel=1e-5)
+    assert rank or model.inertia_ < 1.05 * xclust.KMeans(1100).fit(rows).inertia_
+    return model.cluster_centers_.tolist()
+
+
+@on_ranks
 def test_partial_fit(rank):
     model = xclust.MiniBatchKMeans(4)
     for start in range(3):

@@ -7,9 +7,6 @@ from xclust.selection._rule import Sweep, Verdict
 
 _CLOSE = 1.5  # times the groups: an index that asks for more only cuts them up
 _FEW = 3  # unless that is within so many more
-_SLIGHT = 1.2  # the probes may count this many times the groups by chance
-_NEXT_KS = 4  # larger ks in which to look for a further valley
-_MOST_OF_THEM = 3  # must show it, since a chance valley shows in one or two
 _FULL = 1.5  # times the rows of the median cluster: midway between one group and two
 _OBLONG = 1.5  # the ratio of the two largest variances in a pair of round groups, 1.4 deviations apart
 
@@ -51,8 +48,7 @@ def _on_the_range(verdict: Verdict) -> str | None:
     smallest = verdict.ks[0]
     largest = verdict.ks[-1]
     n = structure.n_compact_groups
-    is_excess_chance = verdict.finest == largest and n <= _SLIGHT * largest and structure.n_groups <= largest
-    if n > largest and not is_excess_chance:
+    if n > largest:
         return f"The rows hold about {n} groups or more, beyond the range. Try larger k, up to about {2 * n}."
     if n > 1 and max(n, structure.n_groups) < smallest and verdict.finest == 1:
         return f"The rows hold about {n} groups, fewer than the range starts with. Try smaller k."
@@ -119,16 +115,9 @@ def _on_the_indices(verdict: Verdict, k: int) -> str | None:
 
 def _sign_of_merging(verdict: Verdict, k: int) -> str | None:
     """What suggests that one of k clusters, which are all apart, holds groups too close for a valley."""
-    sweep = verdict.sweep
     if any(k < choice <= max(_CLOSE * k, k + _FEW) for choice in verdict.votes.values()):
         return _other_choices(verdict, k)
-    if sweep.all_apart[0] > k:
-        return f"k = {sweep.all_apart[0]} shows a weak valley"
-    next_ks = [larger for larger in sweep.ks if larger > k][:_NEXT_KS]
-    with_more = [larger for larger in next_ks if sweep.found[larger].n_groups > sweep.found[k].n_groups]
-    if len(with_more) >= _MOST_OF_THEM:
-        return f"k = {with_more[0]} and others show a further valley"
-    if _has_full_oblong_cluster(sweep, k):
+    if _has_full_oblong_cluster(verdict.sweep, k):
         return "it has many more rows than most, and is oblong"
     return None
 

@@ -73,8 +73,7 @@ class Verdict:
         self.vote = statistics.median_low(votes.values() or self.ks[:1])
         self.can_judge = len(self.structure.points) >= FEWEST_POINTS
         self.finest = next((k for k in sweep.all_apart if not self._may_be_chance(k)), 1)
-        vote_shows_more = sweep.found[self.vote].n_groups > self.structure.n_lasting_groups
-        self.isolating = None if self.finest > 1 or vote_shows_more else sweep.first_to_isolate
+        self.isolating = None if self.finest > 1 else sweep.first_to_isolate
         self.overlapping = max((k for k in votes.values() if self.shows_more(k)), default=None)
 
     @property
