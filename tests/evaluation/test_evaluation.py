@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.stats import zscore
 from sklearn import metrics
 
@@ -349,3 +350,16 @@ def test_an_unknown_index_gets_a_suggestion(given, meant):
     with pytest.raises(ValueError, match=f"Did you mean '{meant}'") as caught:
         xclust.evaluate([[0], [1]], [0, 1], indices=[given])
     assert "xie_beni" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("largest", "others", "is_barred"), [(9, 1, False), (1500, 14, True), (5000, 20, False)])
+def test_what_is_stray_depends_on_the_largest_cluster(largest, others, is_barred):
+    labels = np.repeat([0, 1], [largest, others])
+    assert bool(xclust.evaluate(np.arange(len(labels))[:, None], labels, indices="wcss").barred) == is_barred
+
+
+def test_all_indices_of_wide_sparse_rows_are_those_that_take_them():
+    rows = sparse.hstack([sparse.csr_array(X), sparse.csr_array((len(X), 5000))])
+    report = xclust.evaluate(rows, LABELS, indices="all")
+    assert "dunn" not in report
+    assert dict(report) == pytest.approx(dict(xclust.evaluate(X, LABELS, indices=list(report))))

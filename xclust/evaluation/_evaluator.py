@@ -30,8 +30,8 @@ from xclust.indices.registry import Entry
 from xclust.indices.silhouette.summary import known_cluster_silhouettes
 from xclust.results import Cluster, Clusters, Report
 
-_FEWEST_ROWS = 10  # a cluster with fewer holds only stray rows
-_LEAST_SHARE = 0.1  # unless it has this share of the largest cluster's rows, as it may in a small table
+_SURELY_STRAY = 10  # rows: fewer are no cluster, unless the table is so small that they are a tenth of the largest
+_SURELY_REAL = 20  # and so many are one. In between, it takes a hundredth of the largest cluster.
 
 
 @dataclass(eq=False)
@@ -247,7 +247,9 @@ class Labeling:
 
 def count_real_clusters(sizes: np.ndarray) -> int:
     """How many of the clusters with these numbers of rows hold more than strays."""
-    return int(np.count_nonzero(sizes >= min(_FEWEST_ROWS, _LEAST_SHARE * sizes.max(initial=0))))
+    largest = sizes.max(initial=0)
+    fewest = min(largest / 10, np.clip(largest / 100, _SURELY_STRAY, _SURELY_REAL))
+    return int(np.count_nonzero(sizes >= fewest))
 
 
 def _splits_off_strays(sizes: np.ndarray, noise_share: float) -> bool:

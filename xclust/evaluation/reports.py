@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from xclust._arrays.libraries import is_sparse
 from xclust._data.labels import RawLabels, name_labelings, read_labels
 from xclust._data.metrics import check_metric
 from xclust._data.ranks.calls import collective, is_sharded, own_part
@@ -13,6 +14,7 @@ from xclust._data.sources.sparse import MOST_DENSE_COLUMNS
 from xclust._runtime.progress import progress_bar, steps
 from xclust.evaluation._evaluator import Evaluator
 from xclust.evaluation._requests import Indices, read_requests
+from xclust.indices.registry import INDICES
 from xclust.results import Comparison, Report
 
 _MOST_DISCO_ROWS = 50_000  # up to which a comparison can afford DISCO unasked, though it may visit all pairs
@@ -149,6 +151,8 @@ def _evaluator(
         requests = {name: request for name, request in requests.items() if name not in internal}
     elif X is None and internal:
         raise ValueError(f"X is None, but {internal[0]} needs the rows. Pass X, or labels_true and external indices.")
+    if takes_what_suits and is_sparse(X) and X.shape[-1] > MOST_DENSE_COLUMNS:
+        requests = {name: request for name, request in requests.items() if not INDICES[name].needs_dense_rows}
     truth = None if labels_true is None else read_labels(labels_true, "labels_true", noise_label)
     return Evaluator(X if internal else None, requests, metric, truth, noise_label, sample_weight)
 
