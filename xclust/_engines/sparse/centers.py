@@ -10,7 +10,6 @@ made in integers, with about a hundred binary digits. So centres with the same v
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +39,6 @@ from xclust._engines.sparse.rows import Entries, locate
 
 _LINE = CACHE_LINE // 8  # float64 values, to which the rows of the transposed centres are padded
 _AHEAD = 24  # entries, whose products take about as long as a load from memory
-_LARGEST_REUSED = 2**25 - 2**13  # bytes; glibc takes a larger block from the system every time
 _STRIP = 64  # columns that are transposed at a time, and stay in the cache meanwhile
 _SUM_BITS = 61  # of a sum in int64, with room for the error of the estimate by which it is scaled
 _LEAST_EXPONENT = -900  # of a squared length, so that its reciprocal stays finite
@@ -161,21 +159,11 @@ def _transposed(centers: Centers) -> _Transposed:
     if copy.transposed is None:
         values = operand(centers.values, np.float64, 2)
         k, width = values.shape
-        _keep_freed_memory(min(4 << values.nbytes.bit_length(), _LARGEST_REUSED))
         table = aligned((width, max(-(-k // _LINE) * _LINE, SPAN)), np.float64)
         in_parallel(lambda *span: _transpose(values, table, *span), width, k)
         lengths = _ExactSquares.of(values)
         copy.transposed = _Transposed(table, lengths, lengths.squares())
     return copy.transposed
-
-
-@cache
-def _keep_freed_memory(n_bytes: int) -> None:
-    """An iteration frees several arrays like the centres, and faulting their pages in again takes a sixth of a fit.
-
-    glibc keeps up to twice as much freed memory as the largest block that it has seen freed, so show it one.
-    """
-    np.empty(n_bytes, np.uint8)
 
 
 @kernel
