@@ -151,6 +151,11 @@ def test_what_is_ambiguous_is_refused(tmp_path):
             xclust.stream(source, column=column)
     assert_array_equal(xclust.stream(tmp_path / "*.npy")[:], X)
     assert_array_equal(xclust.stream(tmp_path, column="b")[:], 2 * X)
+    with pytest.raises(TypeError, match="a glob as a string"):
+        xclust.stream(tmp_path.glob("*.npy"))
+    np.save(tmp_path / "labels.npy", LABELS)
+    with pytest.raises(ValueError, match=r"labels\.npy holds .* by a glob"):
+        xclust.stream(tmp_path / "*.npy")
     with pytest.raises(TypeError, match=r"xclust\.stream\(path\)"):
         xclust.KMeans(2).fit(tmp_path / "rows.npy")
 

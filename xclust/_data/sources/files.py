@@ -41,7 +41,8 @@ def find_files(given: str | os.PathLike[str], wants_parquet: bool) -> list[Path]
 def _files_under(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    return [Path(folder, name) for folder, _, names in os.walk(path, _fail, followlinks=True) for name in names]
+    tree = os.walk(path, onerror=_fail, followlinks=True)
+    return [Path(folder, name) for folder, _, names in tree for name in names]
 
 
 def _fail(error: OSError) -> None:
@@ -78,6 +79,11 @@ class NpyRows:
     def __init__(self, path: Path) -> None:
         self.path = path
         rows = self.mapped()
+        if rows.ndim != 2 and rows.size:
+            raise ValueError(
+                f"{path} holds an array of shape {rows.shape}, not a matrix of rows. "
+                "If the rows are in other files, choose those by a glob such as 'part-*.npy'."
+            )
         self.shape = rows.shape
         self.dtype = rows.dtype
 

@@ -1,6 +1,5 @@
 """Rows that stay on the host or on disk, and how they are cut into blocks."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -163,8 +162,8 @@ def _open_files(given: list[Any], column: Any) -> tuple[list[Any], dict[Path, in
             f"There are both .npy and Parquet files at {', '.join(map(str, given))}. "
             "Choose the first by a glob that ends in *.npy, or the second by column=."
         )
-    arrays = [array for array in map(NpyRows, paths) if array.shape[:1] != (0,)]
-    return arrays, {array.path: math.prod(array.shape[:1]) for array in arrays}, ()
+    arrays = [array for array in map(NpyRows, paths) if array.shape[0]]
+    return arrays, {array.path: array.shape[0] for array in arrays}, ()
 
 
 class _Shard(NamedTuple):
@@ -191,7 +190,10 @@ def _inspect(rows: Any, name: str) -> _Shard | None:
         check_real(rows.dtype, name)
         shard = _Shard(rows.tocsr() if rows.ndim == 2 else rows, rows.shape, rows.dtype)
     elif not (hasattr(rows, "shape") and hasattr(rows, "__getitem__") and len(rows.shape)):
-        raise TypeError(f"{name} must be an array that can be sliced by rows, got {type(rows).__name__}.")
+        raise TypeError(
+            f"{name} must be an array that can be sliced by rows, got {type(rows).__name__}. "
+            "Give several arrays or several paths as a list, or a glob as a string."
+        )
     elif on_gpu(rows):
         raise ValueError(f"{name} is on a GPU already. Pass it as X, without stream.")
     else:
