@@ -41,7 +41,7 @@ def _stream_of_batches(put):
 
 
 def _balanced(put):
-    model = xclust.BalancedKMeans(3, size_max=put([40, 50, 70]), **QUICK).fit(put(X))
+    model = xclust.BalancedKMeans(3, size_max=put([40, 50, 70]), init=put(X[:3]), max_iter=2).fit(put(X))
     return model.inertia_, model.cluster_centers_, model.labels_
 
 
