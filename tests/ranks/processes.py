@@ -32,7 +32,8 @@ def on_ranks(body):
 
 
 class Ranks:
-    def __init__(self, make_folder, on_stand_ins):
+    def __init__(self, make_folder, on_stand_ins, count=N_RANKS):
+        self.count = count
         self.make_folder = make_folder
         self.on_stand_ins = on_stand_ins
         self.pipes = []
@@ -55,10 +56,11 @@ class Ranks:
     def start(self):
         context = multiprocessing.get_context("spawn")
         store = self.make_folder("ranks") / "store"
-        for rank in range(N_RANKS):
+        for rank in range(self.count):
             ours, theirs = context.Pipe()
             self.pipes.append(ours)
-            self.processes.append(context.Process(target=_serve, args=(rank, store, theirs, self.on_stand_ins)))
+            arguments = rank, self.count, store, theirs, self.on_stand_ins
+            self.processes.append(context.Process(target=_serve, args=arguments))
             self.processes[-1].start()
 
     def stop(self):
@@ -69,12 +71,12 @@ class Ranks:
         self.processes = []
 
 
-def _serve(rank, store, pipe, on_stand_ins):
+def _serve(rank, count, store, pipe, on_stand_ins):
     os.environ |= {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
     import torch.distributed
 
     torch.distributed.init_process_group(
-        "gloo", f"file://{store}", timedelta(seconds=PATIENCE), world_size=N_RANKS, rank=rank
+        "gloo", f"file://{store}", timedelta(seconds=PATIENCE), world_size=count, rank=rank
     )
     if on_stand_ins:
         from tests import stand_ins

@@ -6,7 +6,7 @@ import pytest
 from sklearn import cluster, metrics
 
 import xclust
-from tests.ranks.processes import collectives, on_ranks
+from tests.ranks.processes import Ranks, collectives, on_ranks
 
 torch = pytest.importorskip("torch")
 torchmetrics = pytest.importorskip("torchmetrics")
@@ -103,7 +103,7 @@ def validate(**options):
 
 
 @on_ranks
-def test_a_lightning_validation_loop_on_several_processes(rank):
+def validate_on_two(rank):
     from lightning.pytorch.plugins.environments import LightningEnvironment
 
     class Running(LightningEnvironment):
@@ -114,9 +114,18 @@ def test_a_lightning_validation_loop_on_several_processes(rank):
         def local_rank(self):
             return rank
 
-    logged = validate(strategy="ddp", devices=3, plugins=Running())
+    logged = validate(strategy="ddp", devices=2, plugins=Running())
     assert logged == pytest.approx({"silhouette": metrics.silhouette_score(X, Y), "adjusted_rand": 1})
     return logged
+
+
+def test_a_lightning_validation_loop_on_two_processes(tmp_path_factory):
+    pytest.importorskip("lightning")
+    two = Ranks(tmp_path_factory.mktemp, on_stand_ins=False, count=2)
+    try:
+        validate_on_two(two)
+    finally:
+        two.stop()
 
 
 def test_a_lightning_validation_loop():
