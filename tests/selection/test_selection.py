@@ -177,13 +177,13 @@ def test_a_small_remote_group_is_found_even_if_a_fair_sample_would_miss_it(n, wi
 
 
 @pytest.mark.parametrize("width", [2, 10])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_small_group_that_two_clusters_miss_is_still_structure(width, seed):
-    X = groups(np.eye(2, width, -1) * 10, [985, 15], seed)
+@pytest.mark.parametrize(("size", "seed"), [(10, 0), (15, 1), (15, 2)])
+def test_a_small_group_that_two_clusters_miss_is_still_structure(width, size, seed):
+    X = groups(np.eye(2, width, -1) * 10, [1000 - size, size], seed)
     halves = xclust.KMeans(2, init=np.eye(1, width, 1) * [[-1], [1]])
     selection = choose(X, range(1, 6), estimator=lambda k: halves if k == 2 else xclust.KMeans(k))
     labels = selection.model.labels_
-    assert np.array_equal(labels == labels[-1], np.arange(1000) >= 985)
+    assert np.array_equal(labels == labels[-1], np.arange(1000) >= 1000 - size)
     assert has_note(selection, "There are 2 groups, but a small one")
 
 
@@ -452,6 +452,15 @@ def with_categories(X, *levels):
     """With a yes/no column for each 2, and one-hot columns for any other number."""
     rng = np.random.default_rng(5)
     return np.column_stack([X, *(np.eye(count)[rng.integers(count, size=len(X))][:, count == 2 :] for count in levels)])
+
+
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+@pytest.mark.parametrize("levels", [2, 3])
+def test_unrelated_categories_do_not_multiply_k_among_directions(metric, levels):
+    X = with_categories(StandardScaler().fit_transform(groups(10 * np.eye(4), 150)), levels)
+    selection = choose(X, [1, 2, 3, 4, 5, 8, 12], metric=metric)
+    assert selection.best_k == 4
+    assert has_note(selection, "only a few values")
 
 
 @pytest.mark.parametrize("levels", [[2], [3], [2, 3]], ids=str)

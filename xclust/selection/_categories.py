@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xclust._data.metrics import UNIT_METRICS
 from xclust._runtime.config import config_context
 from xclust.evaluation.reports import compare
 from xclust.kmeans.estimator import KMeans
-from xclust.selection._points import FEWEST_POINTS, N_NEIGHBORS, Points, nearest, rounding_steps
+from xclust.selection._drawing import Sample
+from xclust.selection._points import FEWEST_POINTS, N_NEIGHBORS, Points, nearest, rounding_steps, unit_length
 from xclust.selection._rule import Sweep, Verdict
 from xclust.selection._structure import Structure
 
@@ -31,16 +33,17 @@ class Unrelated(NamedTuple):
 
 
 def find_unrelated(
-    rows: np.ndarray, weights: np.ndarray, names: np.ndarray | None, ks: list[int], rng: np.random.Generator
+    sample: Sample, names: np.ndarray | None, ks: list[int], rng: np.random.Generator
 ) -> Unrelated | None:
-    """From a sample of the rows. None if they have no such columns."""
+    """None if the rows have no such columns."""
+    rows = sample.rows
     variables = _unrelated_variables(rows)
     if not variables:
         return None
 
     def without(left_out: list[list[int]]) -> Unrelated:
         columns = sorted(column for variable in left_out for column in variable)
-        verdict = _verdict_on(np.delete(rows, columns, axis=1), weights, ks, rng)
+        verdict = _verdict_on(np.delete(rows, columns, axis=1), sample.weights, sample.metric, ks, rng)
         return Unrelated(columns if names is None else names[columns].tolist(), verdict)
 
     found = without(variables)
@@ -98,9 +101,13 @@ def _is_predicted(values: np.ndarray, neighbors: np.ndarray) -> bool:
     return bool((agreement - chance) / (1 - chance) > max(_PREDICTED, 1 / np.sqrt(n)))  # the latter is its noise
 
 
-def _verdict_on(rows: np.ndarray, weights: np.ndarray, ks: list[int], rng: np.random.Generator) -> Verdict:
+def _verdict_on(rows: np.ndarray, weights: np.ndarray, metric: str, ks: list[int], rng: np.random.Generator) -> Verdict:
     """The rule, with K-Means and the default indices on the sample alone."""
-    points = Points.of(rows, weights, None, ks[-1], rng)
+    center = None
+    if metric in UNIT_METRICS:  # a row may have had its direction from the categories alone, and then stays at zero
+        rows = unit_length(rows - rows.mean(axis=1, keepdims=True) if metric == "correlation" else rows)
+        center = np.zeros(rows.shape[1])
+    points = Points.of(rows, weights, center, ks[-1], rng)
     sweep = Sweep(Structure(points, ks[-1], rng), ks)
     with config_context(progress=False):
         for k in ks:

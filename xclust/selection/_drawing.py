@@ -1,6 +1,6 @@
 """Bringing a bounded sample of the rows, and their labels at each k, to the host."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,8 +25,9 @@ _AXIS_STEPS = 3  # towards those
 class Sample:
     points: Points
     numbers: np.ndarray  # of the rows that were drawn, ascending
-    rows: np.ndarray  # those rows as their metric reads them
+    rows: np.ndarray  # their values before any scaling, or coordinates if they have no dense columns
     weights: np.ndarray
+    metric: str  # which reads those values
 
     @classmethod
     def of(cls, clustering: Clustering, rng: np.random.Generator) -> "Sample":
@@ -42,13 +43,11 @@ class Sample:
             values = _on_leading_axes(as_matrix(rows.blocks.collect(_pick, rows.layout.starts, numbers)), width, rng)
         else:
             values = np.vstack(rows.blocks.collect(_read, rows.layout.starts, numbers))
+        if is_wide or not rows.is_unit:
+            return cls(Points.of(values, weights, None, clustering.k, rng), numbers, values, weights, "euclidean")
         center = np.zeros(rows.n_features) if rows.origin is None else -to_host(rows.origin)
-        return cls(
-            Points.of(values, weights, center if rows.is_unit and not is_wide else None, clustering.k, rng),
-            numbers,
-            values,
-            weights,
-        )
+        unscaled = np.vstack(rows.blocks.collect(_read_unscaled, rows.layout.starts, numbers))
+        return cls(Points.of(values, weights, center, clustering.k, rng), numbers, unscaled, weights, rows.metric)
 
     def labels(self, clustering: Clustering) -> np.ndarray:
         """The cluster of each point."""
@@ -97,6 +96,10 @@ def _on_leading_axes(rows: Centered, count: int, rng: np.random.Generator) -> np
 
 def _read(block: Block, start: int, numbers: np.ndarray) -> np.ndarray:
     return to_host(block.read(_within(numbers, start, block.norms), block.xp.float64))
+
+
+def _read_unscaled(block: Block, start: int, numbers: np.ndarray) -> np.ndarray:
+    return _read(replace(block, row_means=None, scale=None, origin=None), start, numbers)
 
 
 def _distances(clustering: Clustering, numbers: np.ndarray) -> np.ndarray:

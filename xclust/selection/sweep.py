@@ -113,7 +113,7 @@ def select_k(
                 if number == 0:
                     sample = Sample.of(labeling.clustering, rng)
                     sweep = Sweep(Structure(sample.points, k, rng), ks)
-                    unrelated = find_unrelated(sample.rows, sample.weights, column_names(evaluator.X), ks, rng)
+                    unrelated = find_unrelated(sample, column_names(evaluator.X), ks, rng)
                 sweep.add(k, sample.labels(labeling.clustering))
             scores = Comparison(reports)
             votes = {name: choice for name, choice in scores.choices.items() if _has_vote(requests[name])}
