@@ -84,7 +84,8 @@ def test_lists_end_as_low_as_exact_iterations(backend, monkeypatch, metric, weig
     assert model.inertia_ < 1.02 * exact.inertia_
     assert model.inertia_ == pytest.approx(-model.score(X, sample_weight=weights))
     assert np.array_equal(labels, model.predict(X))
-    assert (len(set(labels)), len(model.history_), model.converged_) == (60, model.n_iter_, True)
+    assert (len(set(labels)), len(model.history_)) == (60, model.n_iter_)
+    assert model.converged_ is True
 
 
 @pytest.mark.usefixtures("few_are_many")

@@ -113,7 +113,7 @@ class HartiganPartition(Partition):
         return self
 
     def has_converged(self) -> bool:
-        return self.gain <= self.tol
+        return bool(self.gain <= self.tol)
 
     def reassign(self) -> Self:
         rows = self.rows
