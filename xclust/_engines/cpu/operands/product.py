@@ -144,11 +144,11 @@ class _Group(NamedTuple):
     points: _Array
     members: list[Any]
     lanes: list[Any]  # the first of each register
-    count: int  # lanes in a register
+    n_lanes: int  # in a register
     ahead: Any  # how many bytes ahead of the panel's values to prefetch
 
     def variables(self, starts: list[Any], kind: Any = None) -> list[list[Any]]:
-        vectors = [repeat(self.builder, start, self.count) for start in starts]
+        vectors = [repeat(self.builder, start, self.n_lanes) for start in starts]
         vectors = [self.builder.bitcast(vector, kind or vector.type) for vector in vectors]
         return [[cgutils.alloca_once_value(self.builder, vector) for _ in self.lanes] for vector in vectors]
 
@@ -156,9 +156,9 @@ class _Group(NamedTuple):
         builder = self.builder
         with cgutils.for_range(builder, stop, start) as loop:
             prefetch_at(builder, self.panel.address(loop.index), self.ahead)
-            columns = [self.panel.vector(loop.index, lane, count=self.count) for lane in self.lanes]
+            columns = [self.panel.vector(loop.index, lane, count=self.n_lanes) for lane in self.lanes]
             for member, totals in zip(self.members, sums, strict=True):
-                value = repeat(builder, self.points.item(member, loop.index), self.count)
+                value = repeat(builder, self.points.item(member, loop.index), self.n_lanes)
                 for column, total in zip(columns, totals, strict=True):
                     builder.store(_multiply_add(builder, column, value, builder.load(total)), total)
 
