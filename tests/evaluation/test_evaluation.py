@@ -280,6 +280,7 @@ def test_results_stored_by_the_first_release():
     for result, text in stored.values():
         printed = iter(repr(result).split())  # a comparison prints one more column today
         assert all(word in printed for word in text.split())
+    assert repr(stored["report"][0]) == stored["report"][1]
     assert stored["report"][0].clusters["a"] == xclust.results.Cluster(2, 1.0, "b", pytest.approx(0.79798))
     assert stored["comparison"][0].best("silhouette") == "two"
     assert len(set(stored["selection"][0].model.predict([[0], [30]]).tolist())) == 2
@@ -328,7 +329,7 @@ def test_without_rows_the_defaults_are_the_external_indices():
         "adjusted_rand": 1,
         "adjusted_mutual_info": 1,
     }
-    with pytest.raises(ValueError, match="X is None, but dunn needs the rows"):
+    with pytest.raises(TypeError, match="dunn needs the rows"):
         xclust.evaluate(None, [0, 0, 1], labels_true=[1, 2, 2], indices=["rand", "dunn"])
     with pytest.raises(ValueError, match="labels has 2 values but labels_true has 3"):
         xclust.evaluate(None, [0, 1], labels_true=[1, 2, 2])

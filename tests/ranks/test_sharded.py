@@ -110,9 +110,9 @@ def test_samples_and_seeds_that_differ_by_rank(rank):
 @on_ranks
 def test_a_default_fit_of_many_clusters(rank):
     rows = np.random.default_rng(0).normal(size=(12_000, 8)).astype(np.float32)
-    model = xclust.KMeans(1100).fit(sharded(np.split(rows, [9000, 9000])[rank]))
+    model = xclust.KMeans(2000).fit(sharded(np.split(rows, [9000, 9000])[rank]))
     assert model.inertia_ == pytest.approx(-model.score(rows), rel=1e-5)
-    assert rank or model.inertia_ < 1.05 * xclust.KMeans(1100).fit(rows).inertia_
+    assert rank or model.inertia_ < 1.05 * xclust.KMeans(2000).fit(rows).inertia_
     return model.cluster_centers_.tolist()
 
 
@@ -128,7 +128,7 @@ def test_partial_fit(rank):
 @on_ranks
 def test_select_k_and_representatives(rank, backend):
     rows = sharded(backend.array(own(X, rank)))
-    selection = xclust.select_k(rows, [3, 4, 5], labels_true=own(Y, rank))
+    selection = xclust.select_k(rows, [3, 4, 5], labels_true=own(Y, rank), random_state=0)
     assert (selection.best_k, selection.scores[4]["adjusted_rand"]) == (4, 1)
     found = {
         label: backend.host(numbers).tolist() for label, numbers in xclust.representatives(rows, own(Y, rank)).items()
@@ -317,7 +317,7 @@ def test_memory_does_not_grow_with_the_rows_of_other_ranks(rank):
                 xclust.evaluate(
                     sharded(rows),
                     np.arange(len(rows)) % 4,
-                    indices=["silhouette", "point_biserial"],
+                    indices=["silhouette", "davies_bouldin", "dunn", "point_biserial"],
                 )
                 return tracemalloc.get_traced_memory()[1], max(sizes)
             finally:

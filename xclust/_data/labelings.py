@@ -143,7 +143,10 @@ def _read_batches(batches: Sequence[Any], reading: Reading) -> Array:
 
 
 def _may_be_one_hot(labels: Any, joined: Array) -> bool:
-    if not are_batches(labels, 1) or len(labels) < 2 or len(set(map(len, labels))) > 1 or len(labels[0]) < 2:
+    if not are_batches(labels, 1) or len(labels) < 2:
+        return False
+    lengths = {batch.shape[0] if is_array(batch) else len(batch) for batch in labels}
+    if len(lengths) > 1 or min(lengths) < 2:
         return False
     rows = to_host(joined).reshape(len(labels), -1)
     return bool(np.all(np.sum(rows == 1, axis=1) == 1) and np.all((rows == 0) | (rows == 1)))

@@ -150,7 +150,9 @@ def _evaluator(
     if X is None and takes_what_suits and labels_true is not None:
         requests = {name: request for name, request in requests.items() if name not in internal}
     elif X is None and internal:
-        raise ValueError(f"X is None, but {internal[0]} needs the rows. Pass X, or labels_true and external indices.")
+        raise TypeError(
+            f"{internal[0]} needs the rows as X, got NoneType. Pass X, or labels_true and external indices alone."
+        )
     if takes_what_suits and is_sparse(X) and X.shape[-1] > MOST_DENSE_COLUMNS:
         requests = {name: request for name, request in requests.items() if not INDICES[name].needs_dense_rows}
     truth = None if labels_true is None else read_labels(labels_true, "labels_true", noise_label)
