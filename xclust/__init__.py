@@ -53,7 +53,7 @@ from xclust.results import Comparison, Report, Selection
 from xclust.selection.stability import Stability, stability
 from xclust.selection.sweep import select_k
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BalancedKMeans",
