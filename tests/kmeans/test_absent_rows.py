@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import xclust
 
@@ -36,6 +37,27 @@ def test_the_fit_is_that_of_the_other_rows(backend, kind, metric):
     assert labels[:60].tolist() == [-1] * 60
     assert np.array_equal(labels[60:], backend.host(model.predict(backend.array(X[60:]))))
     assert model.score(backend.array(X), sample_weight=backend.array(weights)) == pytest.approx(-plain.inertia_)
+
+
+@pytest.mark.parametrize("metric", PADDINGS)
+@pytest.mark.parametrize("kind", ["KMeans", "BatchedKMeans"])
+def test_fit_transform_gives_nan_to_rows_without_a_place(backend, kind, metric):
+    X, weights = padded(metric)
+    X = X[None] if kind == "BatchedKMeans" else X
+    model = getattr(xclust, kind)(3, metric=metric, random_state=0)
+    table = backend.host(model.fit_transform(backend.array(X), sample_weight=backend.array(weights)))
+    assert np.isnan(table[..., :60, :]).all()
+    assert table[..., 60:, :] == pytest.approx(backend.host(model.transform(backend.array(X[..., 60:, :]))))
+
+
+@pytest.mark.parametrize("hold", [pd.DataFrame, sparse.csr_array, lambda X: xclust.stream(np.split(X, [50, 70, 200]))])
+def test_fit_transform_of_other_containers(hold):
+    X, weights = padded()
+    X = np.pad(X, [(0, 0), (0, 5000 if hold is sparse.csr_array else 0)])
+    model = xclust.KMeans(3, random_state=0)
+    table = model.fit_transform(hold(X), sample_weight=weights)
+    assert np.isnan(table[:60]).all()
+    assert table[60:] == pytest.approx(model.transform(X[60:]))
 
 
 def in_dask(X):

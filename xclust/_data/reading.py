@@ -132,11 +132,13 @@ class Reader:
             measured = source.arrays.scan(self._measure, kept, starts, origin)
         return self._assemble(source, kept, starts, layout, origin, *measured)
 
-    def read_block(self, data: Array, start: int, origin: Origin | None) -> Rows:
-        """One block, which begins at row `start` of X, around the given origin."""
+    def read_block(self, data: Array, start: int, origin: Origin | None, picks: Array | None = None) -> Rows:
+        """One block, which begins at row `start` of X, or its rows at `picks`, around the given origin."""
         source = Source.of_array(data, self.is_low_precision)
-        measures, extremes = self._measure(data, None, start, origin)
-        return self._assemble(source, None, Local([start]), source.layout, origin, Local([measures]), extremes)
+        kept = None if picks is None else Local([picks])
+        layout = source.layout if kept is None else replace(source.layout, lengths=lengths_of(kept))
+        measures, extremes = self._measure(data, picks, start, origin)
+        return self._assemble(source, kept, Local([start]), layout, origin, Local([measures]), extremes)
 
     def read_valid(self, data: Array, picks: Array, origin: Origin | None) -> Block:
         """Those of the rows at `picks` that would not be refused, in float64."""
@@ -169,7 +171,7 @@ class Reader:
         xp = namespace(source.like)
         n_rows = layout.n_rows
         norms = measures.map(lambda found: found.norms)
-        if origin is not None and not self.is_unit and erases_rows(origin, norms, max(extremes)):
+        if origin is not None and not self.is_unit and erases_rows(origin, norms, max(extremes, default=0.0)):
             return self._assemble(
                 source, kept, starts, layout, None, *source.arrays.scan(self._measure, kept, starts, None)
             )

@@ -1,11 +1,13 @@
 """Applying fitted centres to rows, from any library or device."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 from xclust._arrays.libraries import Array, Place
+from xclust._arrays.ops import arange, full, put
 from xclust._arrays.snapshot import Snapshot
 from xclust._arrays.sparse import Columns
 from xclust._data.arguments import check_count
@@ -54,9 +56,11 @@ class Codebook:
         source = self._open(X)
         return source.layout.export(self._map(source, row_labels, for_nearest=True))
 
-    def transform(self, X: Any) -> Array:
-        source = self._open(X)
-        return source.layout.export(self._map(source, row_distances))
+    def transform(self, X: Any, skips_invalid: bool = False) -> Array:
+        """With `skips_invalid`, a row that has no place gets NaN and is no error."""
+        source = self._open(X, keeps_missing=skips_invalid)
+        function = _distances_or_nan if skips_invalid else row_distances
+        return source.layout.export(self._map(source, function, skips_invalid=skips_invalid))
 
     def nearest(self, X: Any, n: int) -> Neighbors:
         if check_count("n", n) > (k := self.centers.shape[0]):
@@ -88,7 +92,12 @@ class Codebook:
         return source
 
     def _map(
-        self, source: Source, function: Callable[[Rows, Centers], Any], for_nearest: bool = False, n_ranked: int = 0
+        self,
+        source: Source,
+        function: Callable[[Rows, Centers], Any],
+        for_nearest: bool = False,
+        n_ranked: int = 0,
+        skips_invalid: bool = False,
     ) -> Shards:
         """A function of each block, which is validated as it comes, so that X is read only once."""
         job = Job(self.centers.shape[0], n_ranked=n_ranked)
@@ -96,7 +105,7 @@ class Codebook:
         place = source.layout.place
         with place.active(), progress_bar(self.owner):
             columns = columns_in_use(source.arrays, source.n_features, self.centers) if source.is_sparse else None
-            apply = partial(_apply, function, reader, columns, *self._prepare(reader, place, columns))
+            apply = partial(_apply, function, reader, skips_invalid, columns, *self._prepare(reader, place, columns))
             if not isinstance(source.arrays, Local):  # workers cannot reach this process's bar
                 return source.arrays.map(apply, source.layout.starts)
             begin = steps(len(source.arrays))
@@ -126,13 +135,15 @@ class Codebook:
 def _apply(
     function: Callable[[Rows, Centers], Any],
     reader: Reader,
+    skips_invalid: bool,
     columns: Columns | None,
     origin: Origin | None,
     centers: Centers,
     data: Array,
     start: int,
 ) -> Any:
-    rows = in_columns(reader.read_block(data, start, origin), columns)
+    picks = reader.read_valid(data, arange(data.shape[0], centers.values), origin).picks if skips_invalid else None
+    rows = in_columns(reader.read_block(data, start, origin, picks), columns)
     was_refused = origin is not None and rows.origin is None  # because it would have erased a row
     return function(rows, Centers(centers.unshifted) if was_refused else centers)
 
@@ -156,3 +167,12 @@ def row_neighbors(count: int, rows: Rows, centers: Centers) -> Neighbors:
 def row_distances(rows: Rows, centers: Centers) -> Array:
     table = rows.engine.distances(rows.blocks.only(), centers, rows.result_dtype, rows.is_unit, rows.n_problems)
     return inertia(rows, table)
+
+
+def _distances_or_nan(rows: Rows, centers: Centers) -> Array:
+    """`row_distances`, with NaN for the rows of the block's data that it leaves out."""
+    block = rows.blocks.only()
+    if len(block) == block.data.shape[0]:
+        return row_distances(rows, centers)
+    table = full((block.data.shape[0], len(centers)), math.nan, block.norms, rows.result_dtype)
+    return put(table, block.picks, row_distances(rows, centers)) if len(block) else table

@@ -160,6 +160,13 @@ class BatchedKMeans(KMeans):
         return self._apply(_distances, Problems.of(X), result_bytes=8 * self._fitted_stack().shape[1])[0]
 
     @eager
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `transform(X)`. A row of weight 0 that has no place, such as one with NaN, gets NaN."""
+        self.fit(X, sample_weight=sample_weight)
+        problems = Problems.of(X, sample_weight)._replace(places_absent=True)
+        return self._apply(_distances, problems, result_bytes=8 * self._fitted_stack().shape[1])[0]
+
+    @eager
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Minus the inertia of each problem."""
         refuse_sharded("BatchedKMeans", X)
@@ -282,4 +289,5 @@ def _neighbors(count: int, batch: Batch, centers: Centers) -> Neighbors:
 
 
 def _distances(batch: Batch, centers: Centers) -> tuple[Array]:
-    return (by_problem(row_distances(batch.rows, centers), batch.rows.n_problems),)
+    table = by_problem(row_distances(batch.rows, centers), batch.rows.n_problems)
+    return (table if batch.is_replaced is None else batch.rows.xp.where(batch.is_replaced[..., None], np.nan, table),)

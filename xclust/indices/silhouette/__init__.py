@@ -1,1 +1,1 @@
-"""The silhouette. Start at `formula`; `_mean_distances` chooses the route, and `_bounds` rules clusters out."""
+"""The silhouette. Start at `formula`; `_routes` chooses the route, and `_bounds` rules clusters out."""

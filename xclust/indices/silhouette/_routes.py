@@ -1,4 +1,4 @@
-"""Each row's distances to its own cluster and to the others. Every choice of a route to them is made in this file.
+"""Each row's distances to its own cluster and to the others. This file chooses the route, by the engine's thresholds.
 
 | route          | when                                                         | cost                |
 |----------------|--------------------------------------------------------------|---------------------|

@@ -229,9 +229,12 @@ class Model(Estimator, ABC):
         """Fit, and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
+    @collective
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, and return `transform(X)`."""
-        return self.fit(X, sample_weight=sample_weight).transform(X)
+        """Fit, and return `transform(X)`. A row of weight 0 that has no place, such as one with NaN, gets NaN."""
+        self.fit(X, sample_weight=sample_weight)
+        distances = self._codebook(X).transform(X, skips_invalid=sample_weight is not None)
+        return self._as_output(distances, own_part(X), self.get_feature_names_out)
 
     def _settings(self) -> Settings:
         init = check_choice("init", self.init, ("k-means++", "random")) if isinstance(self.init, str) else None
