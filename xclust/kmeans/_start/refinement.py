@@ -14,12 +14,11 @@ from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._data.weights import weigh
 from xclust._engines.interface import Block, Centers
-from xclust._runtime.progress import steps
 from xclust.kmeans._lloyd.hartigan import HartiganPartition, carry_lists, list_nearest, second_nearest
-from xclust.kmeans._lloyd.loop import iterate, lloyd
+from xclust.kmeans._lloyd.loop import NearestPartition, Partition, iterate
 from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, measure
 from xclust.kmeans._lloyd.problems import by_problem, nearest_other, neighboring_centers, numbered_through
-from xclust.kmeans._start.splitting import Splits, are_wide, least_missed, try_splits, ward
+from xclust.kmeans._start.splitting import Splits, are_wide, least_missed, try_splits, ward, while_it_pays
 
 _IN = 2  # iterations after breathing in
 _OUT = 5  # and after breathing out
@@ -40,7 +39,6 @@ _DISTANCE_OVERHEAD = 16  # and in columns
 _LEAST_GAIN = 2e-3  # relative: a breath that gains less has failed
 _AMPLE_GAIN = 0.02  # one that gains more is not charged to the budget
 _HOPELESS = 16  # a merge's loss over a split's gain; it is 8 to 10 between the cells of an even line or plane
-_MOST_BREATHS = 40
 _WIDE_BREATHS = 5  # at least, for few clusters of wide rows, beside whose noise no group's gain looks ample
 
 
@@ -67,28 +65,24 @@ def refine(sample: Rows, centers: Array, n_rows: int, least_budget: float, seed:
     return breathe(sample, start, n_breaths, rng).centers
 
 
-def breathe(rows: Rows, best: Settled, n_breaths: int, rng: np.random.Generator) -> Settled:
-    """Breathe while that pays, and until `n_breaths` have gained little."""
-    depth = _first_depth(rows, best.centers.shape[0] // rows.n_problems)
-    begin = steps(_MOST_BREATHS)
-    for breath in range(_MOST_BREATHS):
+def breathe(rows: Rows, start: Settled, n_breaths: int, rng: np.random.Generator) -> Settled:
+    """Breathe until `n_breaths` have gained little, and less deeply after each that fails."""
+    depth = _first_depth(rows, start.centers.shape[0] // rows.n_problems)
+
+    def breath(best: Settled) -> tuple[Settled, float | None]:
+        nonlocal depth
         errors = best.residuals.errors
-        if not (n_breaths and depth > 0 and errors.any()):
-            break
-        begin(breath)
-        if (moved := _breath(rows, best, depth, rng)) is None:
-            break
+        if depth < 1 or not errors.any() or (moved := _in_and_out(rows, best, depth, rng)) is None:
+            return best, None
         gain = np.max(1 - moved.residuals.errors[errors > 0] / errors[errors > 0])
-        if gain < _AMPLE_GAIN:
-            n_breaths -= 1
         if gain < _LEAST_GAIN:
             depth = max(depth // _SHRINK, 1) if depth > 1 else 0
-        best = _better(rows, best, moved)
-        del moved
-    return best
+        return _better(rows, best, moved), gain
+
+    return while_it_pays(breath, start, _AMPLE_GAIN, n_breaths)
 
 
-def _breath(rows: Rows, state: Settled, depth: int, rng: np.random.Generator) -> Settled | None:
+def _in_and_out(rows: Rows, state: Settled, depth: int, rng: np.random.Generator) -> Settled | None:
     """None if no breath could pay."""
     splits = try_splits(rows, state.centers, state.residuals, rng)
     if _are_all_needed(rows, state, splits):
@@ -108,12 +102,16 @@ def settle(rows: Rows, centers: Array, lists: Shards | None, max_iter: int, rng:
     k = centers.shape[0]
     stalls = are_wide(rows, k) or (rows.is_sparse and len(rows) < _SPARSE_CLUSTER * k)
     if lists is None and not stalls:
-        run = lloyd(rows, Centers(centers), max_iter, _TOLERANCE)
-        return Settled(run.centers, measure(rows, Centers(run.centers), run.labels))
+        return settled(iterate(NearestPartition.of(rows, Centers(centers), _TOLERANCE), max_iter)[0])
     first = list_nearest(rows, Centers(centers), _WIDE_LIST_LENGTH) if lists is None else lists
     partition, _ = iterate(HartiganPartition.of(rows, centers, first, _TOLERANCE, rng), max_iter)
+    return settled(partition)._replace(lists=None if lists is None else partition.lists)
+
+
+def settled(partition: Partition) -> Settled:
+    """The clusters' means. Their rows keep their labels, since another pass would tell a breath little more."""
     means = partition.update().centers
-    return Settled(means, measure(rows, Centers(means), partition.labels()), None if lists is None else partition.lists)
+    return Settled(means, measure(partition.rows, Centers(means), partition.labels()))
 
 
 def _first_depth(rows: Rows, k: int) -> int:

@@ -1,6 +1,11 @@
-"""The two moves that carry a centre from a crowded region to a starved one: splitting a cluster, and dropping one."""
+"""The two moves that carry a centre from a crowded region to a starved one: splitting a cluster, and dropping one.
 
-from typing import NamedTuple
+A breath makes as many of each. There is one loop over breaths, `while_it_pays`. A variant of K-Means brings its own
+breath, which says what a move is worth to it.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,10 +25,14 @@ from xclust._data.rows import Rows
 from xclust._data.shards import Shards
 from xclust._data.weights import weigh
 from xclust._engines.interface import Block
+from xclust._runtime.progress import steps
 from xclust.kmeans._lloyd.objective import Residuals
 from xclust.kmeans._lloyd.update import update_centers
 from xclust.kmeans._start.seeding import race_speeds, seed_of
 
+State = TypeVar("State")
+
+_MOST_BREATHS = 40  # each splits a cluster only once, and one cluster may hold many groups
 _COLUMNS_PER_ROW = 12  # of the mean cluster, from which rows count as wide
 
 # A split puts a rival this share of the way from a centre to one of its rows.
@@ -37,6 +46,26 @@ class Splits(NamedTuple):
     stay: Array  # the centres of the halves
     leave: Array
     gains: Array
+
+
+def while_it_pays(
+    breath: Callable[[State], tuple[State, float | None]], state: State, ample_gain: float, patience: int
+) -> State:
+    """Breathe until that has gained less than `ample_gain` of the error `patience` times.
+
+    `breath` returns the state to keep, and the share of the error that it gained: None if no move was worth a try.
+    """
+    begin = steps(_MOST_BREATHS)
+    for number in range(_MOST_BREATHS):
+        begin(number)
+        state, gain = breath(state)
+        if gain is None:
+            break
+        if gain < ample_gain:
+            patience -= 1
+        if not patience:
+            break
+    return state
 
 
 def are_wide(rows: Rows, k: int) -> bool:

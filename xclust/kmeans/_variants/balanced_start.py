@@ -1,5 +1,7 @@
 """From a start that knows nothing of the limits on sizes to one that suits them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from xclust._arrays.libraries import from_host, to_host
@@ -7,10 +9,11 @@ from xclust._arrays.ops import put, take
 from xclust._data.rows import Rows
 from xclust._engines.interface import Centers
 from xclust.kmeans._lloyd.loop import iterate
-from xclust.kmeans._lloyd.objective import Residuals, cluster_weights, measure
+from xclust.kmeans._lloyd.objective import cluster_weights, measure
 from xclust.kmeans._lloyd.problems import neighboring_centers
+from xclust.kmeans._start.refinement import Settled, settled
 from xclust.kmeans._start.sampling import SampleSize, sample
-from xclust.kmeans._start.splitting import Splits, least_missed, try_splits, ward
+from xclust.kmeans._start.splitting import Splits, least_missed, try_splits, ward, while_it_pays
 from xclust.kmeans._variants.balanced_partition import BalancedPartition
 from xclust.kmeans._variants.transport import Limits
 
@@ -24,9 +27,8 @@ _PINNED = 1 / 2  # if the least sizes hold this share of the rows, the centres m
 _LEAST_GAIN = 2e-3  # of the error: a move that promises or gains less has failed
 _MOST_FAILURES = 8
 _FAILED_ROWS = 30_000  # summed over the failures: large fits end after fewer
-_MOST_TRIALS = 40
-_CENTERS_PER_MOVE = 6  # at least, in one trial
-_CLEAR_GAIN = 2  # a split's gain over a merge's loss, from which it shares a trial with others
+_CENTERS_PER_MOVE = 6  # at least, in one breath
+_CLEAR_GAIN = 2  # a split's gain over a merge's loss, from which it shares a breath with others
 _PRICE_CHANGE = 2  # roughly the factor by which a centre more lowers the prices around it, and one fewer raises them
 
 
@@ -68,38 +70,42 @@ def are_pinned(limits: Limits, n_rows: int) -> bool:
     return bool(limits.least.sum() >= _PINNED * n_rows)
 
 
+class _Trial(NamedTuple):
+    partition: BalancedPartition
+    outcome: Settled
+
+    @classmethod
+    def of(cls, partition: BalancedPartition) -> "_Trial":
+        partition, _ = iterate(partition, _STEPS)
+        return cls(partition, settled(partition))
+
+
 def relocate(partition: BalancedPartition, rng: np.random.Generator) -> BalancedPartition:
-    """Split some clusters and drop others, and keep the result if its error is lower, for as long as that pays.
+    """Breathe under the limits, whose prices add to what a move gains or loses.
 
     A crowded region draws in whichever centres lie nearest, although others may be missed less.
     """
     rows = partition.rows
     if not partition.prices.any() or are_pinned(partition.limits, len(rows)):
         return partition
-    best, residuals = _settle(partition)
-    patience = min(_FAILED_ROWS // len(rows) + 1, _MOST_FAILURES)
-    n_splits = np.zeros(len(best.prices))
-    n_drops = np.zeros(len(best.prices))
-    for _ in range(_MOST_TRIALS):
-        splits = try_splits(rows, best.update().centers, residuals, rng)
-        split, dropped = _choose_moves(best, to_host(splits.gains), n_splits, n_drops, _LEAST_GAIN * residuals.error)
-        if not len(split):
-            break
+    n_splits = np.zeros(len(partition.prices))
+    n_drops = np.zeros(len(partition.prices))
+
+    def breath(best: _Trial) -> tuple[_Trial, float | None]:
+        means, residuals, _ = best.outcome
+        splits = try_splits(rows, means, residuals, rng)
+        least_gain = _LEAST_GAIN * residuals.error
+        split, dropped = _choose_moves(best.partition, to_host(splits.gains), n_splits, n_drops, least_gain)
+        if not len(split) or not residuals.error:
+            return best, None
         n_splits[split] += 1
         n_drops[dropped] += 1
-        moved, after = _settle(_move(best, splits, split, dropped))
-        patience -= after.error > (1 - _LEAST_GAIN) * residuals.error
-        if after.error < residuals.error:
-            best = moved
-            residuals = after
-        if not patience:
-            break
-    return best
+        moved = _Trial.of(_move(best.partition, splits, split, dropped))
+        gain = 1 - moved.outcome.residuals.error / residuals.error
+        return moved if gain > 0 else best, gain
 
-
-def _settle(partition: BalancedPartition) -> tuple[BalancedPartition, Residuals]:
-    partition, _ = iterate(partition, _STEPS)
-    return partition, measure(partition.rows, Centers(partition.update().centers), partition.labels())
+    patience = min(_FAILED_ROWS // len(rows) + 1, _MOST_FAILURES)
+    return while_it_pays(breath, _Trial.of(partition), _LEAST_GAIN, patience).partition
 
 
 def _choose_moves(

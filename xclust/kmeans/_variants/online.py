@@ -7,6 +7,7 @@ gain against what merging another into its neighbour would lose. The sums give b
 Sums and points are float64, and in the user's coordinates, since each batch has an origin of its own.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from xclust.kmeans._lloyd.units import beside, unshifted
 from xclust.kmeans._lloyd.update import update_centers
 from xclust.kmeans._start.sampling import SampleSize, sensitivities
 from xclust.kmeans._start.seeding import seed_of
-from xclust.kmeans._start.splitting import draw_rivals, least_missed, split_gains, sum_halves
+from xclust.kmeans._start.splitting import draw_rivals, least_missed, split_gains, sum_halves, while_it_pays
 
 # Rows from one review to the next, so that reviews take a small share of the time however small the batches are.
 _REVIEW_ROWS = 1024
@@ -34,8 +35,7 @@ _SURPRISE = 1 / 8  # of an interval's usual error: a greater excess is news
 _REVIEW_SAMPLE = SampleSize(per_cluster=16, least=4096, least_per_cluster=4)
 _PATIENCE = 10  # rows for each cluster, by when a given centre that is of any use has had one
 _MARGIN = 1.25  # a split must gain this many times what the merge loses, so that labels do not change for little
-_LEAST_GAIN = 0.03  # of the batch's error: after a round that gains less, more rounds are not worth their time
-_MOST_ROUNDS = 32  # in a review; a round splits a cluster only once, and a batch may bring it many new groups
+_LEAST_GAIN = 0.03  # of the batch's error: after a breath that gains less, more are not worth their time
 _SAME_CENTER = 1 / 16  # of the squared distance to its neighbour: a centre that the user moved less is still itself
 
 
@@ -141,36 +141,47 @@ def _is_review_due(state: RunningMeans, n_rows: int, policy: Policy) -> bool:
     return n_recent >= max(interval, _REVIEW_SHARE * n_rows) or excess > _SURPRISE * mean_error * interval
 
 
-def _review(state: RunningMeans, batch: Rows, residuals: Residuals, policy: Policy) -> tuple[RunningMeans, Residuals]:
-    """The state with which to absorb a batch, and the batch's residuals for it. A large batch sends a sample."""
+class _Reviewed(NamedTuple):
+    """The state with which to absorb a batch, and the batch's residuals for it."""
+
+    state: RunningMeans
+    residuals: Residuals
+
+    @classmethod
+    def of(cls, batch: Rows, state: RunningMeans) -> "_Reviewed":
+        return cls(state, measure(batch, beside(batch, state.centers)))
+
+
+def _review(state: RunningMeans, batch: Rows, residuals: Residuals, policy: Policy) -> _Reviewed:
+    """Split and merge by the batch, or by a sample of a large one."""
     k = state.centers.shape[0]
     rng = np.random.default_rng(state.n_rows + batch.weights.n_positive)
     size = _REVIEW_SAMPLE.of(batch, k)
     if takes_all(batch, size):
         return _split_and_merge(batch, state, policy, seed_of(rng), residuals)
     drawn = sample_by(batch, sensitivities(batch, residuals, k), size, rng)
-    [state] = drawn.collect(lambda *arguments: _split_and_merge(*arguments)[0], state, policy, seed_of(rng))
-    return state, measure(batch, beside(batch, state.centers))
+    [state] = drawn.collect(lambda *arguments: _split_and_merge(*arguments).state, state, policy, seed_of(rng))
+    return _Reviewed.of(batch, state)
 
 
 def _split_and_merge(
     batch: Rows, state: RunningMeans, policy: Policy, seed: int, residuals: Residuals | None = None
-) -> tuple[RunningMeans, Residuals]:
+) -> _Reviewed:
     k = state.centers.shape[0]
     rng = np.random.default_rng(seed)
-    residuals = residuals or measure(batch, beside(batch, state.centers))
-    for _ in range(_MOST_ROUNDS):
-        state, halves = _challenge_rivals(batch, state, residuals, rng)
+
+    def breath(before: _Reviewed) -> tuple[_Reviewed, float | None]:
+        state, halves = _challenge_rivals(batch, *before, rng)
         means = _means(batch, halves, batch.xp.concat([state.centers, state.rivals]))
         state = state._replace(rivals=means[k:, :])
         moves = _choose_moves(batch, halves, means, policy)
         if moves is None:
-            break
-        state = _move(batch, state, halves, moves)
-        residuals = measure(batch, beside(batch, state.centers))
-        if moves.gain < _LEAST_GAIN * residuals.error:
-            break
-    return state, residuals
+            return before._replace(state=state), None
+        after = _Reviewed.of(batch, _move(batch, state, halves, moves))
+        return after, moves.gain / after.residuals.error if after.residuals.error else math.inf
+
+    start = _Reviewed.of(batch, state) if residuals is None else _Reviewed(state, residuals)
+    return while_it_pays(breath, start, _LEAST_GAIN, patience=1)
 
 
 def _challenge_rivals(
