@@ -29,6 +29,8 @@ class Thresholds:
     pruning_centers_per_column: float = 12  # the bounds weaken as columns are added
     pruning_work: float = _small(5e7)
     distance_overhead: int = 16  # what a distance costs beyond its columns, in columns
+    # The updates after which rows are tiled anew. That forgets the bounds, so with many columns it costs a full pass.
+    sorting_ages: tuple[int, ...] = (2, 12, 36, 100)
 
     runs_ahead: bool = False  # work is queued on the device, which would idle while the host waits for a result
     sorts_labels: bool = False  # sums by label need the rows in that order, so that one sort should serve them all
@@ -38,6 +40,7 @@ class Thresholds:
     manhattan_table_rows: int = _small(640)
     pair_overhead: int = 48  # what it costs to pair a row with a cluster, in distances
     silhouette_pruning_work: float = _small(2**21)  # distances from which its bounds save more than they cost
+    bounded_cluster_rows: int = _small(0)  # in the mean cluster, below which its bounds cost as much as its distances
     covariance_columns: int = _small(9)  # with fewer, a cluster's top eigenvalue bounds as well as its covariance
     sorting_cost: float = _small(128)  # of sorting a row's value in one column, in distances
     running_sum_cost: float = _small(64)  # of carrying one cluster's running sums past it
@@ -65,7 +68,8 @@ class Thresholds:
 
     def bounds_silhouette(self, n_queries: int, n_rows: int, k: int) -> bool:
         """Whether the Euclidean silhouette gains by ruling out clusters that cannot be a row's nearest."""
-        return k > 2 and n_queries * (n_rows + self.pair_overhead * k) > self.silhouette_pruning_work
+        is_long = n_queries * (n_rows + self.pair_overhead * k) > self.silhouette_pruning_work
+        return is_long and k > 2 and n_rows >= self.bounded_cluster_rows * k
 
     def repays_covariance(self, sizes: np.ndarray, n_features: int) -> np.ndarray:
         """Which clusters are worth a second bound, which costs a row about as much as n_features distances."""
@@ -95,6 +99,7 @@ class CpuThresholds(Thresholds):
     pruning_centers_per_column: float = math.inf
     table_rows: int = _small(0)  # a job that repays the kernels is too large for a table
     manhattan_table_rows: int = _small(0)
+    bounded_cluster_rows: int = _small(8)
     sorting_cost: float = _small(400)
     running_sum_cost: float = _small(4)
 
@@ -160,7 +165,9 @@ CUDA = CudaThresholds()
 CUDA_ALWAYS = CudaThresholds(table_rows=0, manhattan_table_rows=0)  # a table of all distances takes no kernel
 CPU = CpuThresholds()
 # From `byte_columns` on. In 8 bits even a small offset makes for half as many rechecks again.
-CPU_WIDE = CpuThresholds(pruning_centers=96, offset_ratio=1 / 16, float64_offset_ratio=1 / 16)
+CPU_WIDE = CpuThresholds(
+    pruning_centers=96, sorting_ages=(1, 12, 36, 100), offset_ratio=1 / 16, float64_offset_ratio=1 / 16
+)
 # No table, bound or search for repeats reads sparse rows, and a centre's shift says little about them.
 SPARSE = Thresholds(
     pruning_work=math.inf,

@@ -22,7 +22,6 @@ from xclust._engines.interface import TILE_ROWS, Block, Centers, Nearest
 from xclust.kmeans._lloyd.problems import by_problem, nearest_labels
 from xclust.kmeans._lloyd.update import in_row_order
 
-_SORT_AT = (2, 12, 36, 100)  # updates; sorting forgets the slack, which with many columns costs one unpruned pass
 _SORT_EVERY = 256  # beyond this many updates, the rounding of the bounds could outgrow their MARGIN
 
 
@@ -91,8 +90,9 @@ def sort_if_due(block: Block, assignment: Assignment, centers: Array) -> Assignm
     n = len(block)
     k = centers.shape[0]
     age = assignment.age
-    is_due = age in _SORT_AT or (age + 1) % _SORT_EVERY == 0
-    if not (is_due and assignment.found.upper is not None and block.engine.thresholds.prunes(n, k, block.n_features)):
+    thresholds = block.engine.thresholds
+    is_due = age in thresholds.sorting_ages or (age + 1) % _SORT_EVERY == 0
+    if not (is_due and assignment.found.upper is not None and thresholds.prunes(n, k, block.n_features)):
         return assignment
     n_tiles = -(-n // TILE_ROWS)
     if 5 * block.itemsize * n_tiles * k > max(64 * n, memory_budget(block.data) * block.share):  # five such tables
