@@ -15,7 +15,7 @@ from xclust._engines.cuda import nearest, pairs, product, rows, sums
 from xclust._engines.cuda.engine import CudaEngine
 from xclust._engines.cuda.precision import Precision
 from xclust._engines.groups import Groups, Pairs
-from xclust._engines.interface import Block, Centers, Nearest
+from xclust._engines.interface import Block, Centers, Moves, Nearest
 
 
 def launch_all(width, k, dtype):
@@ -35,7 +35,8 @@ def launch_all(width, k, dtype):
     nearest.nearest(block, Centers(centers[:2]), centers[:2, 0], index, thresholds)
     pairs._products(block, listed, groups, "squares")
     pairs._differences(block, listed, groups, "sum", 2)
-    sums.sum_moves(block, index, index, index, k, vector.double(), centers.new_ones(block.itemsize // 4, 1, width + 1))
+    units = centers.new_ones(block.itemsize // 4, 1, width + 1)
+    sums.sum_moves(block, Moves(index, index, index), k, vector.double(), units)
     if width == 384:
         for count in (2, k):
             nearest.nearest(replace(block, scale=vector.double()), Centers(centers[:count]), None, None, thresholds)

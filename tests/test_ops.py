@@ -15,7 +15,7 @@ from xclust._arrays.axes import principal_axes
 from xclust._arrays.distances import distances, product_error
 from xclust._engines.choice import HOST
 from xclust._engines.groups import Groups, Pairs
-from xclust._engines.interface import Block, Centers
+from xclust._engines.interface import Block, Centers, Moves
 from xclust._engines.portable import PortableEngine
 
 PLAIN = {"sum": np.sum, "min": np.min, "max": np.max}
@@ -93,8 +93,8 @@ def test_row_primitives(backend, kind, dtype, direct):
         np.testing.assert_allclose(residuals, squares[np.arange(300), labels], rtol=1e-12)
         sums = backend.host(block.engine.sum_by_label(block, array(labels), 72, array(weights)))
         np.testing.assert_allclose(sums, (np.eye(72)[labels].T * weights) @ np.c_[X, np.ones(300)], rtol=1e-9)
-        moves = block.engine.sum_moves(
-            block, array(index), array(labels[index]), array(labels[index] // 2), 72, array(weights)
+        moves = block.engine.sum_by_label(
+            block, Moves(array(labels[index]), array(labels[index] // 2), array(index)), 72, array(weights)
         )
         expected = (np.eye(72)[labels // 2].T * weights) @ np.c_[X, np.ones(300)]
         assert (abs(sums + backend.host(moves) - expected) <= 1e-9 * abs(expected).max(axis=0)).all()

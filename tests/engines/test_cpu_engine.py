@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 import xclust
 from xclust._data.reading import open_rows
 from xclust._engines.cpu.engine import CpuEngine
-from xclust._engines.interface import TILE_ROWS, Centers, Nearest, Runs
+from xclust._engines.interface import TILE_ROWS, Centers, Moves, Nearest, Runs
 
 KINDS = {
     "plain": lambda X: X,
@@ -115,7 +115,7 @@ def test_sums_and_residuals(metric, width, k):
             (engine.sum_by_label(block, labels, k, weights), summed(values, labels)),
             (engine.sum_by_label(block, runs, K, weights[runs.index], points), summed(values - points[labels], labels)),
             (
-                engine.sum_moves(block, order, labels[order], others[order], k, weights),
+                engine.sum_by_label(block, Moves(labels[order], others[order], order), k, weights),
                 summed(values, others) - summed(values, labels),
             ),
         ]:

@@ -20,7 +20,7 @@ from xclust._data.shards import Local
 from xclust._data.sources import Source
 from xclust._engines import choice
 from xclust._engines.groups import Groups, Pairs
-from xclust._engines.interface import Block, Centers, Nearest
+from xclust._engines.interface import Block, Centers, Moves, Nearest
 
 pytest.importorskip("triton")
 
@@ -84,7 +84,7 @@ def test_row_primitives(kernel_backend, kind, d, metric, dtype):
         expected = (np.eye(3)[labels].T * weights) @ np.c_[exact, np.ones(333)]
         np.testing.assert_allclose(sums, expected, rtol=1e-9, atol=1e-12 * abs(exact).max())
         moves = kernel_backend.host(
-            block.engine.sum_moves(block, None, array(labels), array(exclude % 3), 3, array(weights))
+            block.engine.sum_by_label(block, Moves(array(labels), array(exclude % 3)), 3, array(weights))
         )
         expected = (np.eye(3)[exclude % 3].T * weights) @ np.c_[exact, np.ones(333)]
         np.testing.assert_allclose(sums + moves, expected, rtol=1e-9, atol=1e-12 * abs(exact).max())

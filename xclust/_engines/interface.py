@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -207,6 +207,17 @@ class Runs(NamedTuple):
         return runs, None if weights is None else take(weights, runs.index)
 
 
+class Moves(NamedTuple):
+    """Labels that go from `sources` to `targets`. All three arrays may have any shape, and padding at the end."""
+
+    sources: Array
+    targets: Array
+    order: Array | None = None  # the row at each position, unless they come in their own order
+
+
+AnyLabels: TypeAlias = Array | Runs | Moves
+
+
 @dataclass(frozen=True)
 class Engine(ABC):
     """Arithmetic on one block of rows. The same call gives the same bits, whatever the threads or the free memory.
@@ -292,20 +303,12 @@ class Engine(ABC):
 
     @abstractmethod
     def sum_by_label(
-        self, block: Block, labels: Array | Runs, k: int, weights: Array | None = None, centers: Array | None = None
+        self, block: Block, labels: AnyLabels, k: int, weights: Array | None = None, centers: Array | None = None
     ) -> Array:
         """For each label the float64 weighted sum of its rows less its centre, and their weight as a last column.
 
         Labels may come sorted, as `Runs`, which may leave rows out or repeat them. `weights` are then in that order.
-        """
-
-    @abstractmethod
-    def sum_moves(
-        self, block: Block, index: Array | None, sources: Array, targets: Array, k: int, weights: Array | None
-    ) -> Array:
-        """The change in `sum_by_label` when the labels go from `sources` to `targets`.
-
-        With `index`, those are in the order of that permutation of the rows. All three may have any shape, and padding.
+        For `Moves`, which take no centres, it gives the change in the sums.
         """
 
     @abstractmethod

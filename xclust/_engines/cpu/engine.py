@@ -19,8 +19,10 @@ from xclust._engines.groups import Groups, PairReduction, Pairs
 from xclust._engines.interface import (
     ONE_PROBLEM,
     TILE_ROWS,
+    AnyLabels,
     Block,
     Centers,
+    Moves,
     Nearest,
     NearestFew,
     Runs,
@@ -110,17 +112,13 @@ class CpuEngine(PortableEngine):
 
     @or_portable
     def sum_by_label(
-        self, block: Block, labels: Array | Runs, k: int, weights: Array | None = None, centers: Array | None = None
+        self, block: Block, labels: AnyLabels, k: int, weights: Array | None = None, centers: Array | None = None
     ) -> Array:
+        if isinstance(labels, Moves):
+            return sum_kernels.sum_moves(block, labels, k, weights)
         if isinstance(labels, Runs) or centers is not None:
             return sum_kernels.sum_runs(block, *Runs.with_weights(labels, k, weights), centers)
         return sum_kernels.sum_by_label(block, labels, k, weights)
-
-    @or_portable
-    def sum_moves(
-        self, block: Block, index: Array | None, sources: Array, targets: Array, k: int, weights: Array | None
-    ) -> Array:
-        return sum_kernels.sum_moves(block, index, sources, targets, k, weights)
 
     @or_portable
     def tally_distances(

@@ -9,7 +9,7 @@ from xclust._engines.cpu.base.compiler import aligned, inline, kernel, operand
 from xclust._engines.cpu.base.tasks import in_parallel, threads_for
 from xclust._engines.cpu.base.vectors import SPAN, append_lanes, fma, full, head, load_span, store, sum_lanes
 from xclust._engines.cpu.operands.rows import StoredRows, prefetch, read, read_time, squared_distance
-from xclust._engines.interface import Block, Runs
+from xclust._engines.interface import Block, Moves, Runs
 
 # Rows are summed in pieces that depend on the data's shape alone, and the pieces' sums are added in order.
 _PIECE_ROWS = 4096
@@ -77,10 +77,8 @@ def sum_runs(block: Block, runs: Runs, weights: np.ndarray | None, centers: np.n
     return _sum(block, _Terms.of(labels, weights, False, index=runs.index, centers=centers), len(labels), k)
 
 
-def sum_moves(
-    block: Block, index: np.ndarray | None, sources: np.ndarray, targets: np.ndarray, k: int, weights: np.ndarray | None
-) -> np.ndarray:
-    return _sum(block, _Terms.of(targets, weights, True, sources, index), len(block), k)
+def sum_moves(block: Block, moves: Moves, k: int, weights: np.ndarray | None) -> np.ndarray:
+    return _sum(block, _Terms.of(moves.targets, weights, True, moves.sources, moves.order), len(block), k)
 
 
 def _sum(block: Block, terms: _Terms, n_terms: int, k: int) -> np.ndarray:

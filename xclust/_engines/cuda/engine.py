@@ -11,7 +11,7 @@ from xclust._engines.cuda import pairs as pair_kernels
 from xclust._engines.cuda import sums as sum_kernels
 from xclust._engines.fallback import or_portable
 from xclust._engines.groups import Groups, PairReduction, Pairs
-from xclust._engines.interface import Block, Centers, Nearest, Runs
+from xclust._engines.interface import AnyLabels, Block, Centers, Moves, Nearest, Runs
 from xclust._engines.portable import PortableEngine
 from xclust._engines.portable.pairs import list_every_pair
 from xclust._engines.thresholds import CudaThresholds
@@ -59,19 +59,15 @@ class CudaEngine(PortableEngine):
 
     @or_portable
     def sum_by_label(
-        self, block: Block, labels: Array | Runs, k: int, weights: Array | None = None, centers: Array | None = None
+        self, block: Block, labels: AnyLabels, k: int, weights: Array | None = None, centers: Array | None = None
     ) -> Array:
         if centers is not None:
             return None
+        if isinstance(labels, Moves):
+            units = sum_kernels.fixed_point_units(block, weights)
+            return None if units is None else sum_kernels.sum_moves(block, labels, k, weights, units)
         runs, weights = Runs.with_weights(labels, k, weights)
         return sum_kernels.sum_runs(block, runs.index, weights, runs.bounds) if runs.index.shape[0] else None
-
-    @or_portable
-    def sum_moves(
-        self, block: Block, index: Array | None, sources: Array, targets: Array, k: int, weights: Array | None
-    ) -> Array:
-        units = sum_kernels.fixed_point_units(block, weights)
-        return None if units is None else sum_kernels.sum_moves(block, index, sources, targets, k, weights, units)
 
     @or_portable
     def divide_sums(self, sums: Array, fallback: Array, least_weight: float) -> tuple[Array, Array] | None:

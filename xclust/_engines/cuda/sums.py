@@ -12,7 +12,7 @@ from xclust._arrays.libraries import from_host
 from xclust._arrays.rounding import FLOAT32_ROUNDING
 from xclust._engines.cuda.launch import Kernel
 from xclust._engines.cuda.rows import frame, load_rows, row_tile
-from xclust._engines.interface import Block
+from xclust._engines.interface import Block, Moves
 
 _CHUNK = 128  # rows that are summed ahead, so that one huge cluster still fills the GPU
 
@@ -148,24 +148,16 @@ def fixed_point_units(block: Block, weights: torch.Tensor | None) -> torch.Tenso
     return found.units
 
 
-def sum_moves(
-    block: Block,
-    index: torch.Tensor | None,
-    sources: torch.Tensor,
-    targets: torch.Tensor,
-    k: int,
-    weights: torch.Tensor | None,
-    units: torch.Tensor,
-) -> torch.Tensor:
+def sum_moves(block: Block, moves: Moves, k: int, weights: torch.Tensor | None, units: torch.Tensor) -> torch.Tensor:
     """By integer atomics, whose order does not matter. It needs no list of the moved rows, and so no wait."""
     n = len(block)
     width = block.n_features
     n_words = len(units)
     columns = min(512, 1 << width.bit_length())
-    out = sources.new_zeros((n_words, k, width + 1))
+    out = moves.sources.new_zeros((n_words, k, width + 1))
     weights = None if weights is None else weights.contiguous()
-    moves = (index, sources, targets, weights)
-    _sum_moves[(-(-n // 32),)](*frame(block), *moves, units, out, n, k, width, n_words, 32, columns)
+    terms = (moves.order, moves.sources, moves.targets, weights)
+    _sum_moves[(-(-n // 32),)](*frame(block), *terms, units, out, n, k, width, n_words, 32, columns)
     return (out * units)[0] if n_words == 1 else (out * units).sum(0)
 
 

@@ -15,7 +15,6 @@ class PortableEngine(Engine):
     nearest = staticmethod(nearest.nearest)
     nearest_rows = staticmethod(neighbors.nearest_rows)
     sum_by_label = staticmethod(sums.sum_by_label)
-    sum_moves = staticmethod(sums.sum_moves)
     divide_sums = staticmethod(sums.divide_sums)
     gather_offsets = staticmethod(pairs.gather_offsets)
     reduce_distances = staticmethod(pairs.reduce_distances)

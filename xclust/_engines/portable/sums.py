@@ -7,7 +7,7 @@ import numpy as np
 from xclust._arrays.libraries import Array, namespace, to_host
 from xclust._arrays.ops import arange, as_float64, cast, flat, full, nonzero, squared_norms, take
 from xclust._arrays.tiles import each_tile, map_rows, tile_bytes
-from xclust._engines.interface import Block, Runs
+from xclust._engines.interface import AnyLabels, Block, Moves, Runs
 
 
 def squared_residuals(block: Block, centers: Array | None = None, labels: Array | None = None) -> Array:
@@ -25,21 +25,21 @@ def squared_residuals(block: Block, centers: Array | None = None, labels: Array 
 
 
 def sum_by_label(
-    block: Block, labels: Array | Runs, k: int, weights: Array | None = None, centers: Array | None = None
+    block: Block, labels: AnyLabels, k: int, weights: Array | None = None, centers: Array | None = None
 ) -> Array:
+    if isinstance(labels, Moves):
+        return _sum_moves(block, labels, k, weights)
     if not isinstance(labels, Runs) and centers is None and _are_few(block, len(block), k):
         return _sum_members(block.read_all(), as_float64(arange(k, labels)[:, None] == labels), weights)
     return _sum_runs(block, *Runs.with_weights(labels, k, weights), centers)
 
 
-def sum_moves(
-    block: Block, index: Array | None, sources: Array, targets: Array, k: int, weights: Array | None
-) -> Array:
+def _sum_moves(block: Block, moves: Moves, k: int, weights: Array | None) -> Array:
     xp = block.xp
-    sources = flat(sources)
-    targets = flat(targets)
+    sources = flat(moves.sources)
+    targets = flat(moves.targets)
     moved = nonzero(sources[: len(block)] != targets[: len(block)])
-    rows = moved if index is None else take(flat(index), moved)
+    rows = moved if moves.order is None else take(flat(moves.order), moved)
     sources = take(sources, moved)
     targets = take(targets, moved)
     masses = None if weights is None else take(weights, rows)
@@ -65,7 +65,7 @@ def divide_sums(sums: Array, fallback: Array, least_weight: float) -> tuple[Arra
 def _are_few(block: Block, n_rows: int, k: int) -> bool:
     """Whether one product over all labels is quicker than sorting the rows."""
     most = min(8 * block.engine.thresholds.direct_values, tile_bytes(block.data) // 16)
-    return n_rows * max(k, block.n_features, k * block.n_features // 32) <= most
+    return not block.is_sparse and n_rows * max(k, block.n_features, k * block.n_features // 32) <= most
 
 
 def _sum_members(rows: Array, members: Array, weights: Array | None) -> Array:

@@ -6,11 +6,20 @@ from typing import Any
 import numpy as np
 
 from xclust._arrays.libraries import Array
-from xclust._arrays.ops import flat
 from xclust._engines.cpu.sums import divide_sums
 from xclust._engines.fallback import or_portable
 from xclust._engines.groups import Groups, PairReduction, Pairs
-from xclust._engines.interface import ONE_PROBLEM, Block, Centers, Nearest, NearestFew, Runs, Subproblems
+from xclust._engines.interface import (
+    ONE_PROBLEM,
+    AnyLabels,
+    Block,
+    Centers,
+    Moves,
+    Nearest,
+    NearestFew,
+    Runs,
+    Subproblems,
+)
 from xclust._engines.portable import PortableEngine
 from xclust._engines.sparse import centers as center_kernels
 from xclust._engines.sparse import open_engine
@@ -60,23 +69,14 @@ class SparseEngine(PortableEngine):
 
     @or_portable
     def sum_by_label(
-        self, block: Block, labels: Array | Runs, k: int, weights: Array | None = None, centers: Array | None = None
+        self, block: Block, labels: AnyLabels, k: int, weights: Array | None = None, centers: Array | None = None
     ) -> Array:
+        if isinstance(labels, Moves):  # which the portable body turns into `Runs`
+            return None
         if isinstance(labels, Runs):
             index = labels.index[: labels.bounds[-1]]
             return sum_rows(block, index, np.repeat(np.arange(k), np.diff(labels.bounds)), k, weights, centers)
         return sum_rows(block, np.arange(len(block)), labels, k, weights, centers)
-
-    @or_portable
-    def sum_moves(
-        self, block: Block, index: Array | None, sources: Array, targets: Array, k: int, weights: Array | None
-    ) -> Array:
-        sources = flat(sources)[: len(block)]
-        targets = flat(targets)[: len(block)]
-        moved = np.flatnonzero(sources != targets)
-        rows = moved if index is None else flat(index)[moved]
-        masses = np.ones(len(rows)) if weights is None else weights[rows]
-        return sum_rows(block, np.r_[rows, rows], np.r_[targets[moved], sources[moved]], k, np.r_[masses, -masses])
 
     @or_portable
     def divide_sums(self, sums: Array, fallback: Array, least_weight: float) -> tuple[Array, Array]:

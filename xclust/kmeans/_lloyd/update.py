@@ -9,7 +9,7 @@ import numpy as np
 from xclust._arrays.libraries import Array, Delivery, to_host
 from xclust._arrays.ops import flat, full, put, squared_norms
 from xclust._data.rows import Rows
-from xclust._engines.interface import Block
+from xclust._engines.interface import Block, Moves
 from xclust.kmeans._lloyd.problems import by_problem, row_counts, total_squares, total_weights
 
 _SHORTEST_MEAN = 1e-12  # of unit rows; the direction of a shorter one is rounding error
@@ -78,9 +78,8 @@ class Summation(NamedTuple):
         self, block: Block, weights: Array | None, before: Array, after: Array, order: Array | None = None
     ) -> Array:
         """A block's part of what `total` needs. With `order`, the labels are those of the rows in that order."""
-        if not self.afresh:
-            return block.engine.sum_moves(block, order, before, after, self.k, weights)
-        return block.engine.sum_by_label(block, in_row_order(after, order, len(block)), self.k, weights)
+        labels = in_row_order(after, order, len(block)) if self.afresh else Moves(before, after, order)
+        return block.engine.sum_by_label(block, labels, self.k, weights)
 
     def total(self, previous: Array, parts: Array) -> Array:
         """The new sums, from the previous ones and the blocks' parts added up, which may be overwritten."""
