@@ -237,3 +237,12 @@ def test_results_of_a_closed_client_say_why():
 def test_a_partition_of_null_vectors_may_be_noise(in_process):
     rows = in_process.from_pandas(pd.Series([None] * 300 + list(X)), npartitions=3)
     assert_same(xclust.wcss_score(rows, np.r_[[-1] * 300, LABELS], noise_label=-1), xclust.wcss_score(X, LABELS))
+
+
+@pytest.mark.parametrize("name", ["KMeans", "silhouette_samples", "evaluate"])
+def test_cupy_chunks_on_a_device_that_is_not_the_current_one(backend, name):
+    if backend.module != "cupy":
+        pytest.skip("needs CuPy")
+    rows = da.from_array(backend.on_last_device(X), chunks=(250, -1), asarray=False)
+    with pytest.importorskip("dask").config.set(scheduler="synchronous"):
+        assert_same(CALLS[name](rows, LABELS), CALLS[name](X, LABELS))
