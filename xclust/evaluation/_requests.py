@@ -61,7 +61,9 @@ def read_requests(
 
 def _kind_of(sample_weight: Any) -> str:
     """The least that an entry's `weights` must allow."""
-    return "none" if sample_weight is None else "whole" if are_whole(sample_weight) else "any"
+    if sample_weight is None:
+        return "none"
+    return "whole" if are_whole(sample_weight) else "any"
 
 
 def _takes(entry: Entry | Index, weights: str) -> bool:

@@ -194,7 +194,7 @@ class MiniBatchKMeans(Model):
 
     def _iterate(
         self, rows: Rows, centers: Array, odds: Shards, settings: Settings, rng: np.random.Generator
-    ) -> "_Outcome":
+    ) -> "_MiniBatchRun":
         """Rounds of batches whose rows are drawn by the odds, and then a pass that labels all rows."""
         k = settings.k
         options = self._options(k)
@@ -207,7 +207,7 @@ class MiniBatchKMeans(Model):
             plain = KMeans(keep_history=self.keep_history)
             fit, residuals = plain._iterate(rows, Centers(centers), brief, NearestPartition.of)
             fit = fit._replace(converged=fit.converged or settings.max_iter > _LLOYD_STEPS)
-            return _Outcome(fit, residuals, cluster_weights(rows, residuals.labels, k), fit.n_iter)
+            return _MiniBatchRun(fit, residuals, cluster_weights(rows, residuals.labels, k), fit.n_iter)
 
         state = Round(MovingAverages.at(centers), None)
         if options.max_no_improvement is not None:
@@ -233,10 +233,10 @@ class MiniBatchKMeans(Model):
         fit = Fit(centers, None, state.mean_error * rows.weights.total, n_iter, converged, history or None)
         if not options.compute_labels:
             shares = state.means.sums[:, -1] / rows.xp.sum(state.means.sums[:, -1])
-            return _Outcome(fit, None, shares * rows.weights.total, state.means.n_batches)
+            return _MiniBatchRun(fit, None, shares * rows.weights.total, state.means.n_batches)
         residuals = measure(rows, as_stored(rows, centers))
         fit = fit._replace(labels=residuals.labels, error=residuals.error)
-        return _Outcome(fit, residuals, cluster_weights(rows, residuals.labels, k), state.means.n_batches)
+        return _MiniBatchRun(fit, residuals, cluster_weights(rows, residuals.labels, k), state.means.n_batches)
 
     @collective
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -322,7 +322,7 @@ class MiniBatchKMeans(Model):
                 self._seen = self._seen._replace(recent_weights=1.0 * (last_fed > self._seen.reviewed_at))
 
 
-class _Outcome(NamedTuple):
+class _MiniBatchRun(NamedTuple):
     fit: Fit
     residuals: Residuals | None  # unless the rows were left unlabelled
     weights: Array  # of the clusters

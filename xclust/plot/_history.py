@@ -68,7 +68,8 @@ def history(X: Any, model: Model, *, ax: Any = None) -> np.ndarray:
         clustering = Clustering.of(
             source.layout, lambda kept: read_rows(source, model._metric, kept=kept), model.labels_, noise_label=-1
         )
-        rows, kept = clustering.rows, clustering.kept
+        rows = clustering.rows
+        kept = clustering.kept
         plane = Plane.of(clustering, _N_POINTS, column_titles(X), separate=False)
         every = (source.layout.split(steps[number].labels, "history_") for number in shown)
         labels = [plane.pick(codes if kept is None else codes.map(take, kept)) for codes in every]

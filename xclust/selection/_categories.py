@@ -66,7 +66,8 @@ def _unrelated_variables(rows: np.ndarray) -> list[list[int]]:
     if len(rows) < FEWEST_POINTS or not len(few):
         return []
 
-    values, others = rows[:, few], rows[:, is_continuous]
+    values = rows[:, few]
+    others = rows[:, is_continuous]
     is_correlated = np.abs(np.atleast_2d(np.corrcoef(values, rowvar=False))) > _CORRELATED / np.sqrt(len(rows))
     others = (others - others.mean(axis=0)) / others.std(axis=0)
     neighbors = nearest(others, others, N_NEIGHBORS + 1)[1]

@@ -57,8 +57,10 @@ class Sample:
 
 def _draw(clustering: Clustering, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The numbers of the rows that are drawn, and the weight that each stands for."""
-    codes, sizes = clustering.labels.codes, clustering.labels.sizes
-    weights, totals = clustering.weights, clustering.host_cluster_weights
+    codes = clustering.labels.codes
+    sizes = clustering.labels.sizes
+    weights = clustering.weights
+    totals = clustering.host_cluster_weights
     if takes_all(clustering.rows, size):
         own = np.ones(clustering.n) if weights is None else np.concatenate(weights.collect(to_host))
         return np.arange(clustering.n), own

@@ -132,7 +132,8 @@ def stability(
         is_cluster = _are_clusters(whole.class_values, noise_label)
         sizes = dict(zip(whole.class_values[is_cluster].tolist(), whole.class_sizes[is_cluster].tolist(), strict=True))
         bootstrap = _Bootstrap(sample_weight, first.vector.shape[0])
-        overlaps, agreements = [], []
+        overlaps = []
+        agreements = []
         for number in range(1, n_resamples + 1 if sizes else 0):
             begin(number)
             clusterer = seeded_copy(template, seeds[number])
@@ -163,7 +164,8 @@ class _Bootstrap:
 
     def draw(self, least: int, rng: np.random.Generator) -> np.ndarray:
         """How often each row is drawn. Very few rows are drawn further, until `least` can each hold a cluster."""
-        present, total = np.flatnonzero(self.copies), self.copies.sum()
+        present = np.flatnonzero(self.copies)
+        total = self.copies.sum()
         draws = np.zeros_like(self.copies)
         draws[present] = rng.multinomial(total, self.copies[present] / total)
         if (missing := least - np.count_nonzero(draws)) > 0:
@@ -193,7 +195,8 @@ def _fit_drawn_rows(clusterer: Any, X: Any, weights: np.ndarray, noise_label: An
 
     Each row is given once, since a density method takes the copies of one row for a dense spot.
     """
-    index, own_weights = np.flatnonzero(weights), None
+    index = np.flatnonzero(weights)
+    own_weights = None
     if hasattr(clusterer, "size_min"):  # such limits count rows, so there must be as many as in the first fit
         index = np.repeat(index, np.ceil(weights[index]).astype(int))
     elif takes_weights(clusterer):

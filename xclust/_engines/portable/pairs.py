@@ -108,7 +108,8 @@ def _by_group(
     edge = max(1, min(math.isqrt(cells // 2), cells // width))  # a tile has `edge` rows and twice the members
     group, start, count = cut_runs(pairs.counts, edge)
     group, start, count = (array[groups.sizes[group] > 0] for array in (group, start, count))
-    first, size = groups.starts[group], groups.sizes[group]
+    first = groups.starts[group]
+    size = groups.sizes[group]
 
     def reduce_stack(jobs: np.ndarray) -> tuple[Array, Array]:
         slots, is_pair = padded_runs(start[jobs], count[jobs], slice(0, int(count[jobs].max())), like)

@@ -28,7 +28,7 @@ class _Tile(NamedTuple):
     span: slice  # of the result's rows
 
 
-class _Tiling:
+class _TableTiles:
     def __init__(self, block: Block, centers: Centers, problems: Subproblems, cell_bytes: int) -> None:
         self.block = block
         self.centers = centers
@@ -65,7 +65,7 @@ def nearest_few(
 ) -> NearestFew:
     """A centre contends if its lower bound does not exceed the `count`-th least upper bound."""
     xp = block.xp
-    tiling = _Tiling(block, centers, problems, 16)
+    tiling = _TableTiles(block, centers, problems, 16)
     screen = screen_for(centers, offsets, block.dtype)
 
     def rank(cut: tuple[slice, slice]) -> NearestFew:
@@ -87,7 +87,7 @@ def nearest_few(
 
 def distances(block: Block, centers: Centers, dtype: Any, squared: bool = False, n_problems: int = 1) -> Array:
     xp = block.xp
-    tiling = _Tiling(block, centers, Subproblems(n_problems), _CELL_BYTES)
+    tiling = _TableTiles(block, centers, Subproblems(n_problems), _CELL_BYTES)
     norms = squared_norms(centers.values)
     is_large = len(block) * tiling.k * block.n_features > few_values(block.data)
     tries_float32 = is_large and block.itemsize == 4 and on_gpu(block.data)  # most cards are slow in float64

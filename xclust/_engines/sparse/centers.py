@@ -247,7 +247,7 @@ def _tabulate(
             table[row, center] = square if squared else math.sqrt(square)
 
 
-class _Question(NamedTuple):
+class _RowTerms(NamedTuple):
     """What is asked of every row. Without offsets or exclusions, those are zeros and empty."""
 
     norms: np.ndarray
@@ -276,7 +276,7 @@ def _rank(
     offsets = np.zeros(k) if offsets is None else operand(offsets, np.float64)
     biases = np.full(_padded(k), math.inf)
     biases[:k] = points.squares + offsets
-    question = _Question(
+    question = _RowTerms(
         operand(block.norms, np.float64), offsets, biases, operand(exclude, np.int64), block.tie_gap, is_exact
     )
     found = NearestFew(np.empty((len(block), count), np.int64), np.empty((len(block), count)))
@@ -292,7 +292,7 @@ def _rank(
 def _search(
     rows: Entries,
     points: _Transposed,
-    question: _Question,
+    question: _RowTerms,
     scratch: np.ndarray,
     labels: np.ndarray,
     squares: np.ndarray,
@@ -357,7 +357,7 @@ def _settle(
     rows: Entries,
     row: int,
     points: _Transposed,
-    question: _Question,
+    question: _RowTerms,
     lower: np.ndarray,
     limit: float,
     exact: np.ndarray,

@@ -130,9 +130,11 @@ class _Level:
         # Of the groups, like all that follows.
         self.starts = bounds[:-1]
         self.stops = bounds[1:]
-        self.codes, self.outside = codes[self.starts], outside[self.starts]
+        self.codes = codes[self.starts]
+        self.outside = outside[self.starts]
         self.sizes = sizes[self.codes]
-        self.first_parts, self.last_parts = leaders[branches[self.starts]], leaders[branches[self.starts] + 1] - 1
+        self.first_parts = leaders[branches[self.starts]]
+        self.last_parts = leaders[branches[self.starts] + 1] - 1
 
     def _sums_from(self, members: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """The heights at which a group's members enter, from one of them on, plus the distances to those outside."""
@@ -161,7 +163,8 @@ def _two_nearest(level: _Level) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     The first part of a stretch tries all contenders, and the rest is halved. A mean distance is convex in the height,
     so a cluster drops out if its tangent there is no lower than the two nearest at the end of the stretch either.
     """
-    nearest, least, second = np.full(len(level.heights), -1), *np.full((2, len(level.heights)), np.inf)
+    nearest = np.full(len(level.heights), -1)
+    least, second = np.full((2, len(level.heights)), np.inf)
     groups = np.argsort(level.first_parts, kind="stable")
     first = level.first_parts[groups]
     last = level.last_parts[groups]

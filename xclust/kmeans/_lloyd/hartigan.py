@@ -118,7 +118,7 @@ class HartiganPartition(Partition):
     def reassign(self) -> Self:
         rows = self.rows
         centers = self.update().centers
-        clusters = _Clusters(centers, self._masses(), empty_weight(rows), rows.is_unit)
+        clusters = _WeighedCenters(centers, self._masses(), empty_weight(rows), rows.is_unit)
         summation = Summation.of(rows, centers.shape[0])
         seed = int(self.rng.integers(2**63))
         arguments = self.lists, rows.weights.values, rows.layout.starts, clusters, summation, seed
@@ -142,7 +142,7 @@ class HartiganPartition(Partition):
         return self.rows.blocks.map(nearest_labels, centers, self.rows.n_problems)
 
 
-class _Clusters(NamedTuple):
+class _WeighedCenters(NamedTuple):
     centers: Array
     masses: Array
     empty_weight: float
@@ -167,7 +167,7 @@ def _step_block(
     lists: Shortlists,
     weights: Array | None,
     start: int,
-    clusters: _Clusters,
+    clusters: _WeighedCenters,
     summation: Summation,
     seed: int,
 ) -> tuple[Shortlists, tuple[Array, np.ndarray]]:

@@ -206,7 +206,7 @@ def _challenge_rivals(
     return state, xp.where(in_both, new, old)
 
 
-class _Moves(NamedTuple):
+class _Regrouping(NamedTuple):
     """Cluster `split[i]` hands its second half to centre `dropped[i]`, whose own rows join `merged_into[i]`."""
 
     split: np.ndarray
@@ -215,7 +215,7 @@ class _Moves(NamedTuple):
     gain: float  # by how much the error falls
 
 
-def _choose_moves(batch: Rows, halves: Array, means: Array, policy: Policy) -> _Moves | None:
+def _choose_moves(batch: Rows, halves: Array, means: Array, policy: Policy) -> _Regrouping | None:
     """The most splits such that, once they are made, as many centres can be dropped at a clearly smaller loss."""
     k = halves.shape[0] // 2
     gains = split_gains(means, halves)
@@ -235,12 +235,12 @@ def _choose_moves(batch: Rows, halves: Array, means: Array, policy: Policy) -> _
         dropped = dropped[~np.isin(neighbors[dropped], dropped)]
         n_worthwhile = np.count_nonzero(gains[split[: len(dropped)]] > _MARGIN * losses[dropped])
         if n_worthwhile == count:
-            return _Moves(split, dropped, neighbors[dropped], float(gains[split].sum() - losses[dropped].sum()))
+            return _Regrouping(split, dropped, neighbors[dropped], float(gains[split].sum() - losses[dropped].sum()))
         split = split[:n_worthwhile]
     return None
 
 
-def _move(batch: Rows, state: RunningMeans, halves: Array, moves: _Moves) -> RunningMeans:
+def _move(batch: Rows, state: RunningMeans, halves: Array, moves: _Regrouping) -> RunningMeans:
     """Regroup the earlier rows. The centres that change go where those and the batch, as in `halves`, put them."""
     xp = batch.xp
     k = state.centers.shape[0]

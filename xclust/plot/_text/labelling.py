@@ -68,7 +68,7 @@ def _overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return crosses[..., 0] & crosses[..., 1]
 
 
-class _Table(NamedTuple):
+class _LegendLayout(NamedTuple):
     """A way to set the legend."""
 
     texts: list[str]
@@ -170,7 +170,7 @@ class Labelling(Room):
                 break
         self.reserve(place, right=min(extent[0], limits[0]))
 
-    def _tables(self, texts: list[str], limits: np.ndarray) -> list[_Table]:
+    def _tables(self, texts: list[str], limits: np.ndarray) -> list[_LegendLayout]:
         """For each number of columns, the font size at which the legend should fit."""
         from matplotlib.font_manager import FontProperties
 
@@ -180,7 +180,7 @@ class Labelling(Room):
         for n_columns in range(1, min(len(texts), 8) + 1):
             columns = np.array_split(cells, n_columns)
             extent = sum(column[:, 0].max() for column in columns), max(column[:, 1].sum() for column in columns)
-            tables.append(_Table(texts, n_columns, min(_LEGEND_SIZE, *(limits / extent))))
+            tables.append(_LegendLayout(texts, n_columns, min(_LEGEND_SIZE, *(limits / extent))))
         return tables
 
     def _set_legend(self, entries: dict[int, str], marker_size: float, **options: Any) -> Legend:

@@ -19,7 +19,8 @@ Vector: TypeAlias = Any
 
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
 FEATURES = frozenset(name[1:] for name in CPU_FEATURES.split(",") if name.startswith("+"))
-REGISTER_LANES = 16 if "avx512f" in FEATURES else 8 if FEATURES & {"avx", "avx2"} else 4  # of float32
+_FLOAT32_LANES = {"avx": 8, "avx2": 8, "avx512f": 16}  # of a register; without these it has 4
+REGISTER_LANES = max((lanes for name, lanes in _FLOAT32_LANES.items() if name in FEATURES), default=4)
 N_REGISTERS = 32 if "avx512f" in FEATURES or IS_ARM else 16
 SPAN = 16  # lanes of a vector that runs along a row
 # Of a vector that runs across rows: an eighth of the registers. Kernels store whole spans into a row of LANES cells.
@@ -111,12 +112,16 @@ def convert_lanes(context: Any, builder: Any, vector: Any, source: Any, target: 
     kind = ir.VectorType(context.get_value_type(target), vector.type.count)
     is_signed = getattr(source, "signed", False)
     grows = getattr(source, "bitwidth", 1) < target.bitwidth
-    if isinstance(source, types.Float):
-        how = ("fpext" if grows else "fptrunc") if isinstance(target, types.Float) else "fptosi"
+    if isinstance(source, types.Float) and isinstance(target, types.Float):
+        how = "fpext" if grows else "fptrunc"
+    elif isinstance(source, types.Float):
+        how = "fptosi"
     elif isinstance(target, types.Float):
         how = "sitofp" if is_signed else "uitofp"
+    elif grows:
+        how = "sext" if is_signed else "zext"
     else:
-        how = ("sext" if is_signed else "zext") if grows else "trunc"
+        how = "trunc"
     return getattr(builder, how)(vector, kind)
 
 

@@ -36,12 +36,12 @@ def nearest(block: Block, centers: Centers, offsets: np.ndarray | None, exclude:
     tiling = Tiling(block)
     if exclude is not None:
         exclude = np.concatenate([exclude, np.zeros(tiling.padded_size - n, np.int32)], dtype=np.int32)
-    answer = _Search(tiling, centers, offsets, exclude=exclude).run()
+    answer = _CenterSearch(tiling, centers, offsets, exclude=exclude).run()
     return Nearest(answer.labels[:n], answer.upper[:n])
 
 
 def nearest_few(block: Block, centers: Centers, count: int, offsets: np.ndarray | None) -> NearestFew:
-    job = _Search(Tiling(block), centers, offsets, count, rechecks_all=True)
+    job = _CenterSearch(Tiling(block), centers, offsets, count, rechecks_all=True)
     job.run()
     return NearestFew(job.labels[: len(block)], job.squares[: len(block)])
 
@@ -55,7 +55,9 @@ def nearest_among(
     reference: np.ndarray,
     minima: np.ndarray,
 ) -> tuple[Nearest, np.ndarray]:
-    job = _Search(Tiling(block, tiles), centers, candidates=candidates, reference=reference, known=known, minima=minima)
+    job = _CenterSearch(
+        Tiling(block, tiles), centers, candidates=candidates, reference=reference, known=known, minima=minima
+    )
     answer = job.run()
     return Nearest(answer.labels.reshape(tiles.shape), answer.upper.reshape(tiles.shape)), answer.minima
 
@@ -80,7 +82,9 @@ def nearest_in_batch(block: Block, centers: Centers, count: int, problems: Subpr
         tiles.n_problems = problems.number
     wanted = np.arange(problems.number) if problems.wanted is None else problems.wanted
     firsts = np.repeat(k * np.arange(problems.number), tiles_each)
-    job = _Search(Tiling(block, tiles.rows), centers, count=count, rechecks_all=count > 1, firsts=firsts, range_size=k)
+    job = _CenterSearch(
+        Tiling(block, tiles.rows), centers, count=count, rechecks_all=count > 1, firsts=firsts, range_size=k
+    )
     job.run((tiles_each * wanted[:, None] + np.arange(tiles_each)).ravel())
 
     found = job.labels.reshape(problems.number, -1, count)[:, :n_rows]
@@ -100,7 +104,7 @@ class _Failures:
     in_a_row: Counter[int] = field(default_factory=Counter)
 
 
-class _Search:
+class _CenterSearch:
     """`labels` and the rechecked `squares` have the shape (positions in whole tiles, count)."""
 
     def __init__(

@@ -84,7 +84,7 @@ class _Tree(NamedTuple):
         return cls(points, rows[None, :], corners, corners, rows[:0], rows[:0])
 
 
-class _Part(NamedTuple):
+class _PackedRows(NamedTuple):
     """Some rows, ready for a screen."""
 
     points: Packed
@@ -277,7 +277,7 @@ def _screen_part(screened: StoredRows, exact: StoredRows, rows: np.ndarray, list
     width = screened.width
     table_type = np.float64 if dtype == np.float64 else np.float32
     shrink = 1 - product_error(0 if dtype == BYTES else width, table_type, np)
-    part = _Part(pack_points(screened, rows, dtype), rows, np.arange(len(rows)), exact, shrink)
+    part = _PackedRows(pack_points(screened, rows, dtype), rows, np.arange(len(rows)), exact, shrink)
 
     def scan(start: int, stop: int) -> np.ndarray:
         lanes = _Lanes.empty()
@@ -312,7 +312,7 @@ def _lower_bounds(
 
 @kernel
 def _scan(
-    panel: Packed, unrounded: np.ndarray, first: int, part: _Part, lists: _Lists, lanes: _Lanes, table: np.ndarray
+    panel: Packed, unrounded: np.ndarray, first: int, part: _PackedRows, lists: _Lists, lanes: _Lanes, table: np.ndarray
 ) -> tuple[int, int]:
     """Let a panel of queries meet a part of the rows. Returns how many rechecked rows entered, and how many did not."""
     _begin(lists, first, lanes)

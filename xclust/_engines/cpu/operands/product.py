@@ -136,7 +136,7 @@ def _lesser(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.icmp_signed("<", a, b), a, b)
 
 
-class _Group(NamedTuple):
+class _RegisterTile(NamedTuple):
     """Code for some registers of a panel's lanes against GROUP points. Each such pair has a variable for its sum."""
 
     builder: Any
@@ -198,7 +198,7 @@ def _multiply_group(_: Any, panel: Any, points: Any, starts: Any, listed: Any, f
         least = []
         for turn in range(0, LANES, at_once):
             lanes = [INT64(lane) for lane in range(turn, turn + at_once, count)]
-            group = _Group(builder, panel, points, members, lanes, count, ahead)
+            group = _RegisterTile(builder, panel, points, members, lanes, count, ahead)
             sums = group.variables([starts.item(member) for member in members])
             if HAS_SHORT_SUMS and dtype == types.int32:
                 group.add_short_sums(sums)
