@@ -80,11 +80,11 @@ def _near_planes(
     if len(block) < all_centroids.shape[0]:  # only the rows' own are needed
         all_centroids = take(all_centroids, codes)
         codes = arange(len(block), codes)
-    gaps = cast(_gap_ceilings(block.engine, centroids, all_centroids), block.dtype)
+    gaps = cast(_gap_ceilings(block.engine, all_centroids, centroids), block.dtype)
 
     def twice_margins(tile: slice) -> Array:
         lead = block.engine.square_lower_bounds(block, tile, centroids) - cast(residuals[tile], block.dtype)
-        margins = xp.where(lead > 0, lead / xp.take(gaps, codes[tile], axis=1), 0.0)
+        margins = xp.where(lead > 0, lead / take(gaps, codes[tile]).mT, 0.0)
         return xp.where(is_own[:, tile], math.inf, margins)
 
     row_bytes = 16 * centroids.shape[0] + 2 * block.n_features
