@@ -39,10 +39,15 @@ def columns_in_use(matrices: Shards, width: int, centers: Array | None) -> Colum
         return None
     used = np.arange(3)  # with fewer, a plot would take them for the coordinates
     if centers is not None:
-        used = np.union1d(used, np.flatnonzero(to_host(centers).any(axis=0)))
+        used = _union(used, np.flatnonzero(to_host(centers).any(axis=0)))
     if len(used) <= _MOST_USED * width:
-        used = np.union1d(used, matrices.reduce(lambda part: count_distinct(part.csr.indices)[0], merge=np.union1d))
+        used = _union(used, matrices.reduce(lambda part: count_distinct(part.csr.indices)[0], merge=_union))
     return Columns(used, width) if len(used) <= _MOST_USED * width else None
+
+
+def _union(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """By counting, which is many times as fast as the hashing of `np.union1d`."""
+    return np.asarray(count_distinct(np.concatenate([some, others]))[0])
 
 
 def in_columns(rows: Rows, columns: Columns | None) -> Rows:

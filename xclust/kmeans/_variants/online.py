@@ -84,12 +84,14 @@ class RunningMeans(NamedTuple):
             return self
         own = np.arange(self.centers.shape[1]) if own is None else own
         wanted = np.arange(batch.n_features) if batch.columns is None else batch.columns.used
-        _, sources, targets = np.intersect1d(own, wanted, assume_unique=True, return_indices=True)
+        sources = np.minimum(np.searchsorted(own, wanted), len(own) - 1)
+        new = np.flatnonzero(own[sources] != wanted)
 
         def moved(points: Array) -> np.ndarray:
-            values = np.zeros((points.shape[0], len(wanted)))
-            values[:, targets] = to_host(points)[:, sources]
-            return np.hstack([values, to_host(points)[:, len(own) :]])  # with the weights of sums
+            with_weights = np.r_[sources, len(own) : points.shape[1]]  # which are the last column of sums
+            values = to_host(points).take(with_weights, axis=1)
+            values[:, new] = 0
+            return values
 
         return self._replace(centers=moved(self.centers), halves=moved(self.halves), rivals=moved(self.rivals))
 
