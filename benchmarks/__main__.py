@@ -76,6 +76,7 @@ def avx2_environment() -> dict[str, str]:
         "NUMBA_CPU_FEATURES": "+avx2,+fma",
         "NPY_DISABLE_CPU_FEATURES": " ".join(name for name in found if name.startswith(("AVX512", "X86_V4"))),
         "OPENBLAS_CORETYPE": "Haswell",
+        "OPENBLAS_L2_SIZE": "512",  # KiB, as on a Zen 3. Sized for the cache of a Zen 5, that kernel crashes.
         "MKL_ENABLE_INSTRUCTIONS": "AVX2",
         "ATEN_CPU_CAPABILITY": "avx2",
         "FAISS_OPT_LEVEL": "AVX2",
