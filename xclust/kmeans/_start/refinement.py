@@ -36,6 +36,7 @@ _BUDGET = 12  # passes over all rows
 _BREATH_PASSES = _IN + _OUT + 3  # over the sample, with those that choose the centres
 _ROW_OVERHEAD = 32  # what a pass costs beyond its products, in centres
 _DISTANCE_OVERHEAD = 16  # and in columns
+_DENSE_CENTER = 48  # rows; the centres of sparse rows are dense, and updating them costs as much as so many dense rows
 _LEAST_GAIN = 2e-3  # relative: a breath that gains less has failed
 _AMPLE_GAIN = 0.02  # one that gains more is not charged to the budget
 _HOPELESS = 16  # a merge's loss over a split's gain; it is 8 to 10 between the cells of an even line or plane
@@ -56,13 +57,18 @@ def refine(sample: Rows, centers: Array, n_rows: int, least_budget: float, seed:
     if _first_depth(sample, k) < 1:
         return centers
     rng = np.random.default_rng(seed)
-    row_cost = (k + _ROW_OVERHEAD) * (sample.n_features + _DISTANCE_OVERHEAD)
-    budget = max(least_budget, _BUDGET * n_rows * row_cost)
-    n_breaths = int(max(budget / (len(sample) * row_cost * _BREATH_PASSES), 1))
+    budget = max(least_budget, _BUDGET * _pass_cost(sample, n_rows, k))
+    n_breaths = int(max(budget / (_BREATH_PASSES * _pass_cost(sample, len(sample), k)), 1))
     if are_wide(sample, centers.shape[0]) and k <= _LEAST_DEPTH * _CENTERS_PER_MOVE:
         n_breaths = max(n_breaths, _WIDE_BREATHS)
     start = settle(sample, centers, None, _OUT if n_breaths > _BRIEF else _BRIEF, rng)
     return breathe(sample, start, n_breaths, rng).centers
+
+
+def _pass_cost(rows: Rows, n_rows: int, k: int) -> float:
+    """Of an iteration on `n_rows` such rows, in multiplications."""
+    unstored = rows.n_features - rows.row_entries
+    return (k + _ROW_OVERHEAD) * (n_rows * (rows.row_entries + _DISTANCE_OVERHEAD) + _DENSE_CENTER * unstored)
 
 
 def breathe(rows: Rows, start: Settled, n_breaths: int, rng: np.random.Generator) -> Settled:
