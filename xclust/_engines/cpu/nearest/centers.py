@@ -193,7 +193,8 @@ class _CenterSearch:
             some = tiles[part]
             flags = is_left[part]
             leaders = np.empty((count - 1, LANES), table.dtype)
-            scratch = SearchScratch(np.arange(k), table, leaders, np.empty(room, np.int64))
+            lows = np.empty((-(-k // len(table)), LANES), table.dtype)
+            scratch = SearchScratch(np.arange(k), table, lows, leaders, np.empty(room, np.int64))
             while len(some):
                 n_done, n_contenders = search(
                     question, screen, panels, some, slots, allowance, answer, scratch, flags, is_narrow or None

@@ -27,6 +27,7 @@ _LARGEST_TERM = 1e32  # with the rows' squares under 1e30, no sum overflows
 _TABLES_IN_BUDGET = 128  # one for each thread of a large machine
 _NEAR_CACHE = 2**15  # bytes
 _FAR_CACHE = 2**22  # bytes
+_PART_CENTERS = 8 * GROUP  # so few that among many parts most hold no contender, and need not be scored again
 
 
 class PackedCenters(NamedTuple):
@@ -93,14 +94,15 @@ def precisions(block: Block) -> list[Any]:
 
 
 def empty_table(block: Block, k: int, precision: Any) -> np.ndarray:
-    """Room for the scores of k centres, or of as many at a time as suit the memory.
+    """Room for the scores of all k centres if they suit the memory, and otherwise of a few at a time.
 
     Its size can sway which tiles go to the next precision, and so must not depend on the number of threads.
     """
     dtype = np.dtype(np.float64 if precision == EXACT else np.float32)
     is_narrow = block.n_features <= thresholds_of(block).narrow_columns
     size = min(memory_budget(block.data) // _TABLES_IN_BUDGET, _NEAR_CACHE if is_narrow else _FAR_CACHE)
-    return aligned((min(k, GROUP * max(size // (GROUP * LANES * dtype.itemsize), 1)), LANES), dtype)
+    fits = k * LANES * dtype.itemsize <= size
+    return aligned((k if fits else min(k, _PART_CENTERS), LANES), dtype)
 
 
 @inline

@@ -58,6 +58,7 @@ class Answer(NamedTuple):
 class SearchScratch(NamedTuple):
     listed: np.ndarray  # (k,): the tile's candidates
     table: np.ndarray  # (any, LANES); longer lists of centres are taken in parts
+    lows: np.ndarray  # (n_parts, LANES): each row's least score in each part
     leaders: np.ndarray  # (count - 1, LANES): each row's least upper bounds so far, in order
     contenders: np.ndarray  # for `recheck`
 
@@ -150,9 +151,11 @@ def _search_panel(
     for leader in range(len(scratch.leaders)):
         store(scratch.leaders, leader, highest)
 
-    for stop in range(len(listed), 0, -len(table)):
-        part = listed[max(stop - len(table), 0) : stop]
+    n_parts = -(-len(listed) // len(table))
+    for number in range(n_parts - 1, -1, -1):
+        part = listed[number * len(table) : (number + 1) * len(table)]
         low, high = _score(question, screen, panels, position, slot, part, scratch)
+        store(scratch.lows, number, low)
         highest = minimum(high, highest)
         upper = upper_bounds(screen, highest, norms)
         bar = upper - own
@@ -174,9 +177,11 @@ def _search_panel(
         return end
 
     n_ties = full(LANES, 0, np.int32)
-    for start in range(0, len(listed), len(table)):
-        part = listed[start : start + len(table)]
-        if len(part) < len(listed):
+    for number in range(n_parts):
+        if not bits(is_close & (load(scratch.lows, number) <= bar)):
+            continue
+        part = listed[number * len(table) : (number + 1) * len(table)]
+        if n_parts > 1:
             _score(question, screen, panels, position, slot, part, scratch)
         for place in range(len(part)):
             contends = is_close & (load(table, place) <= bar)
