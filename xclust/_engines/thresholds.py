@@ -40,7 +40,6 @@ class Thresholds:
     manhattan_table_rows: int = _small(640)
     pair_overhead: int = 48  # what it costs to pair a row with a cluster, in distances
     silhouette_pruning_work: float = _small(2**21)  # distances from which its bounds save more than they cost
-    bounded_cluster_rows: int = _small(0)  # in the mean cluster, below which its bounds cost as much as its distances
     covariance_columns: int = _small(9)  # with fewer, a cluster's top eigenvalue bounds as well as its covariance
     sorting_cost: float = _small(128)  # of sorting a row's value in one column, in distances
     running_sum_cost: float = _small(64)  # of carrying one cluster's running sums past it
@@ -68,8 +67,7 @@ class Thresholds:
 
     def bounds_silhouette(self, n_queries: int, n_rows: int, k: int) -> bool:
         """Whether the Euclidean silhouette gains by ruling out clusters that cannot be a row's nearest."""
-        is_long = n_queries * (n_rows + self.pair_overhead * k) > self.silhouette_pruning_work
-        return is_long and k > 2 and n_rows >= self.bounded_cluster_rows * k
+        return k > 2 and n_queries * (n_rows + self.pair_overhead * k) > self.silhouette_pruning_work
 
     def repays_covariance(self, sizes: np.ndarray, n_features: int) -> np.ndarray:
         """Which clusters are worth a second bound, which costs a row about as much as n_features distances."""
@@ -99,7 +97,6 @@ class CpuThresholds(Thresholds):
     pruning_centers_per_column: float = math.inf
     table_rows: int = _small(0)  # a job that repays the kernels is too large for a table
     manhattan_table_rows: int = _small(0)
-    bounded_cluster_rows: int = _small(8)
     sorting_cost: float = _small(400)
     running_sum_cost: float = _small(4)
 
