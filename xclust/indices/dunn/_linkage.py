@@ -64,12 +64,12 @@ def _closest_pair_from(clustering: Clustering, positions: Shards | None, best: f
     return least(members, candidates, lambda batch, pairs: batch.reduce(pairs, "min"), most, best)
 
 
-def _gap_ceilings(engine: Engine, some: Array, centroids: Array) -> Array:
-    """Upper bounds on the distances from some centroids to others."""
-    xp = namespace(some)
-    block = Block.of_points(engine, centroids)
-    shortfalls = 2 * product_error(block.n_features, xp.float64, xp) * (squared_norms(some)[:, None] + block.norms)
-    return xp.sqrt(engine.square_lower_bounds(block, slice(0, len(block)), some) + shortfalls)
+def _gap_ceilings(engine: Engine, sources: Array, targets: Array) -> Array:
+    """Upper bounds on the distances between centroids, of shape (sources, targets)."""
+    xp = namespace(sources)
+    block = Block.of_points(engine, targets)
+    shortfalls = 2 * product_error(block.n_features, xp.float64, xp) * (squared_norms(sources)[:, None] + block.norms)
+    return xp.sqrt(engine.square_lower_bounds(block, slice(0, len(block)), sources) + shortfalls)
 
 
 def _near_planes(

@@ -4,6 +4,8 @@ Rows follow the splits on short lists of centres, so a round costs the same what
 and so needs no check for groups that a sample has missed.
 """
 
+from functools import partial
+
 import numpy as np
 
 from xclust._arrays.libraries import Array, to_host
@@ -43,7 +45,7 @@ def grow(rows: Rows, k: int, rng: np.random.Generator, *, refine: bool) -> tuple
         begin(2)
         centers = state.centers
         del state  # lists are the largest thing that the fit keeps
-        state = breathe(rows, _on_exact_lists(rows, centers, k, rng), 1, rng)
+        state = breathe(rows, k, partial(_on_exact_lists, rows, centers, k, rng), 1, rng)
         if not is_listing_dear:
             return state.centers, list_nearest(rows, Centers(state.centers), _LONG_LIST)
     assert state.lists is not None

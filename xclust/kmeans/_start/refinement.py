@@ -4,6 +4,8 @@ Lloyd's iterations cannot carry a centre from a crowded region to a starved one.
 keep their numbers, and each problem of a batch keeps a breath only if its own error fell.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -61,8 +63,8 @@ def refine(sample: Rows, centers: Array, n_rows: int, least_budget: float, seed:
     n_breaths = int(max(budget / (_BREATH_PASSES * _pass_cost(sample, len(sample), k)), 1))
     if are_wide(sample, centers.shape[0]) and k <= _LEAST_DEPTH * _CENTERS_PER_MOVE:
         n_breaths = max(n_breaths, _WIDE_BREATHS)
-    start = settle(sample, centers, None, _OUT if n_breaths > _BRIEF else _BRIEF, rng)
-    return breathe(sample, start, n_breaths, rng).centers
+    start = partial(settle, sample, centers, None, _OUT if n_breaths > _BRIEF else _BRIEF, rng)
+    return breathe(sample, k, start, n_breaths, rng).centers
 
 
 def _pass_cost(rows: Rows, n_rows: int, k: int) -> float:
@@ -71,9 +73,12 @@ def _pass_cost(rows: Rows, n_rows: int, k: int) -> float:
     return (k + _ROW_OVERHEAD) * (n_rows * (rows.row_entries + _DISTANCE_OVERHEAD) + _DENSE_CENTER * unstored)
 
 
-def breathe(rows: Rows, start: Settled, n_breaths: int, rng: np.random.Generator) -> Settled:
-    """Breathe until `n_breaths` have gained little, and less deeply after each that fails."""
-    depth = _first_depth(rows, start.centers.shape[0] // rows.n_problems)
+def breathe(rows: Rows, k: int, start: Callable[[], Settled], n_breaths: int, rng: np.random.Generator) -> Settled:
+    """Breathe until `n_breaths` have gained little, and less deeply after each that fails.
+
+    The first state comes from a function, so that nothing holds on to its lists once there is a better one.
+    """
+    depth = _first_depth(rows, k)
 
     def breath(best: Settled) -> tuple[Settled, float | None]:
         nonlocal depth
@@ -85,7 +90,7 @@ def breathe(rows: Rows, start: Settled, n_breaths: int, rng: np.random.Generator
             depth = max(depth // _SHRINK, 1) if depth > 1 else 0
         return _better(rows, best, moved), gain
 
-    return while_it_pays(breath, start, _AMPLE_GAIN, n_breaths)
+    return while_it_pays(breath, start(), _AMPLE_GAIN, n_breaths)
 
 
 def _in_and_out(rows: Rows, state: Settled, depth: int, rng: np.random.Generator) -> Settled | None:
