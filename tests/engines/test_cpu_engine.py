@@ -69,6 +69,18 @@ def test_nearest_centres_are_exact(kind, width, dtype, working_memory):
             np.testing.assert_allclose(few.squares, np.sort(table + offsets)[:, :count], rtol=1e-13)
 
 
+@pytest.mark.parametrize("width", [3, 70])
+def test_centres_in_many_parts_of_which_few_hold_a_contender(kind, width):
+    X = kind(np.random.default_rng(width).normal(size=(1000, width))).astype("f4")
+    points = X[np.r_[:980, :20]].astype("f8")  # the last part ties with the first
+    X = X[:5]
+    ranked = np.argsort(squares_in_order(X, points), kind="stable")
+    with opened(X, working_memory=0.01) as block:
+        centers = centers_beside(block, points)
+        np.testing.assert_array_equal(block.engine.nearest(block, centers).labels, ranked[:, 0])
+        np.testing.assert_array_equal(block.engine.nearest_few(block, centers, 4).labels, ranked[:, :4])
+
+
 @pytest.mark.parametrize("width", [2, 70])
 def test_nearest_among_candidates(kind, width):
     rng = np.random.default_rng(width)
